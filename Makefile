@@ -1,0 +1,46 @@
+.DEFAULT_GOAL := build
+export PATH := $(CURDIR)/.tools/rust/bin:$(CURDIR)/.tools/bin:$(PATH)
+# make looks programs up on its own PATH unless a shell runs them.
+SHELL := /bin/bash
+
+ENVOY_VERSION ?= 1.40.2
+PINNED_ENVOY := $(CURDIR)/.tools/bin/envoy-$(ENVOY_VERSION)
+export ENVOY ?= $(PINNED_ENVOY)
+WASM_TARGET := wasm32-unknown-unknown
+
+.PHONY: build module rust envoy test test-core test-wasm test-envoy lint
+
+build: module
+
+rust:
+	@scripts/tool rust
+
+envoy:
+ifeq ($(ENVOY),$(PINNED_ENVOY))
+	@scripts/tool envoy-$(ENVOY_VERSION)
+endif
+
+module: rust
+	@scripts/tool binaryen
+	cargo build --locked --profile module --target $(WASM_TARGET) -p tidegate-plugin
+	@$(MAKE) --no-print-directory dist/tidegate.wasm
+
+# Envoy calls every exported callback on every request, so the unused ones are removed.
+dist/tidegate.wasm: target/$(WASM_TARGET)/module/tidegate_plugin.wasm plugin/exports.json
+	@mkdir -p dist
+	wasm-metadce --quiet --graph-file plugin/exports.json $< -o $@.tmp >/dev/null
+	wasm-opt -O2 --strip-producers $@.tmp -o $@.tmp
+	@mv $@.tmp $@
+
+test: test-core
+
+test-core: rust
+	cargo test --locked --workspace --exclude tidegate-plugin --exclude tidegate-tests
+
+lint: rust
+	@scripts/tool shellcheck
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck .ci/run $$(grep -rl '^#!/usr/bin/env bash' scripts)
+
+include $(wildcard mk/*.mk)
