@@ -1,0 +1,144 @@
+//! The service behind Envoy.
+
+pub mod script;
+
+use crate::{Body, Server};
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::header::{CONNECTION, HeaderValue, UPGRADE};
+use hyper::{Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use script::{Phase, Script};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+/// Speaks HTTP/1.1 and h2c, obeys the headers in [`script`], and echoes after any upgrade.
+/// It stops when dropped.
+pub struct Upstream {
+    server: Server,
+    state: Arc<State>,
+}
+
+#[derive(Default)]
+struct State {
+    received: AtomicU64,
+    paused: AtomicU64,
+    release: Notify,
+}
+
+impl Upstream {
+    /// Answers at once, with no limit on capacity.
+    pub fn instant() -> Result<Self> {
+        let state = Arc::new(State::default());
+        let shared = state.clone();
+        let server = Server::start(Server::ANY_LOOPBACK_PORT, move |request| {
+            answer(shared.clone(), request)
+        })?;
+        Ok(Self { server, state })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.server.address()
+    }
+
+    /// Requests that have arrived so far.
+    pub fn received(&self) -> u64 {
+        self.state.received.load(Relaxed)
+    }
+
+    /// Requests now stopped by [`script::PAUSE`].
+    pub fn paused(&self) -> u64 {
+        self.state.paused.load(Relaxed)
+    }
+
+    /// Lets every request that is now paused go on.
+    pub fn release(&self) {
+        self.state.release.notify_waiters();
+    }
+}
+
+impl State {
+    async fn pass(&self, script: &Script, phase: Phase, delay: Option<Duration>) -> Result<()> {
+        if let Some(delay) = delay {
+            sleep(delay).await;
+        }
+        if script.pause == Some(phase) {
+            let released = self.release.notified();
+            self.paused.fetch_add(1, Relaxed);
+            let _counted = scopeguard::guard((), |()| _ = self.paused.fetch_sub(1, Relaxed));
+            released.await;
+        }
+        ensure!(script.reset != Some(phase), "reset on request");
+        Ok(())
+    }
+}
+
+async fn answer(state: Arc<State>, mut request: Request<Incoming>) -> Result<Response<Body>> {
+    state.received.fetch_add(1, Relaxed);
+    if let Some(protocol) = request.headers().get(UPGRADE).cloned() {
+        return Ok(upgrade(request, protocol));
+    }
+    let mut script = match Script::read(request.headers()) {
+        Ok(script) => script,
+        Err(error) => return Ok(whole(StatusCode::BAD_REQUEST, format!("{error}\n"))),
+    };
+    while request.body_mut().frame().await.transpose()?.is_some() {}
+    let _ = script.needs_worker();
+    let status = script.status.unwrap_or(StatusCode::OK);
+    state.pass(&script, Phase::Headers, script.hold).await?;
+
+    let (headers, body) = (
+        std::mem::take(&mut script.headers),
+        std::mem::take(&mut script.body),
+    );
+    let mut response = whole(status, body.clone());
+    *response.headers_mut() = headers;
+    if script.streams() {
+        let end = async move {
+            state.pass(&script, Phase::Body, script.stream).await?;
+            Ok(if script.trailers.is_empty() {
+                Frame::data(Bytes::new())
+            } else {
+                Frame::trailers(script.trailers)
+            })
+        };
+        // Yielding first lets hyper flush the headers before a reset.
+        let end = stream::once(tokio::task::yield_now())
+            .map(|()| Ok(Frame::data(Bytes::new())))
+            .chain(stream::once(end));
+        let frames = stream::iter([Ok(Frame::data(body.into()))]).chain(end);
+        *response.body_mut() = StreamBody::new(frames).boxed_unsync();
+    }
+    Ok(response)
+}
+
+fn whole(status: StatusCode, body: impl Into<Bytes>) -> Response<Body> {
+    let mut response = Response::new(
+        Full::new(body.into())
+            .map_err(anyhow::Error::from)
+            .boxed_unsync(),
+    );
+    *response.status_mut() = status;
+    response
+}
+
+fn upgrade(request: Request<Incoming>, protocol: HeaderValue) -> Response<Body> {
+    tokio::spawn(async move {
+        let (mut reader, mut writer) =
+            tokio::io::split(TokioIo::new(hyper::upgrade::on(request).await?));
+        anyhow::Ok(tokio::io::copy(&mut reader, &mut writer).await?)
+    });
+    let mut response = whole(StatusCode::SWITCHING_PROTOCOLS, "");
+    response
+        .headers_mut()
+        .insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    response.headers_mut().insert(UPGRADE, protocol);
+    response
+}

@@ -1,0 +1,2 @@
+# The lab's own tests start a real Envoy.
+test-core: envoy
