@@ -1,0 +1,216 @@
+//! Who a client is, and the terms it gets.
+
+use super::{List, Map, Rate};
+
+/// What a client may use. A field left out is inherited: override, then plan, then `client`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Terms<'a> {
+    pub rate: Option<Rate>,
+    pub burst: Option<u64>,
+    pub windows: Option<&'a [Rate]>,
+    pub max_in_flight: Option<u16>,
+    pub weight: Option<f64>,
+    pub priority: Option<Priority>,
+}
+
+/// Declares a section that also holds [`Terms`].
+macro_rules! section_with_terms {
+    ($(#[$meta:meta])* $name:ident { $($fields:tt)* }) => {
+        section! {
+            $(#[$meta])* $name {
+                $($fields)*
+                /// Each client's sustained rate.
+                pub rate: Option<Rate>,
+                /// Requests allowed at once; 0 blocks. Default: the count in `rate`.
+                pub burst: Option<u64>,
+                /// Further quotas such as `"1000/h"`, charged all or nothing.
+                pub windows: Option<Vec<Rate>>,
+                /// A cap on each client's requests in flight.
+                pub max_in_flight: Option<u16>,
+                /// The size of the fair share, relative to other clients. Default: 1.
+                pub weight: Option<f64>,
+                /// What is shed first in an overload. Default: `normal`.
+                pub priority: Option<Priority>,
+            }
+        }
+
+        impl $name {
+            pub fn terms(&self) -> Terms<'_> {
+                Terms {
+                    rate: self.rate,
+                    burst: self.burst,
+                    windows: self.windows.as_deref(),
+                    max_in_flight: self.max_in_flight,
+                    weight: self.weight,
+                    priority: self.priority,
+                }
+            }
+        }
+    };
+}
+pub(super) use section_with_terms;
+
+impl Terms<'_> {
+    /// These terms, with gaps filled from `base`. A new rate brings its own default burst.
+    pub fn over(self, base: Self) -> Self {
+        Self {
+            rate: self.rate.or(base.rate),
+            burst: if self.rate.is_some() {
+                self.burst
+            } else {
+                self.burst.or(base.burst)
+            },
+            windows: self.windows.or(base.windows),
+            max_in_flight: self.max_in_flight.or(base.max_in_flight),
+            weight: self.weight.or(base.weight),
+            priority: self.priority.or(base.priority),
+        }
+    }
+
+    /// The name of the first field that sets a quota.
+    pub fn quota_field(&self) -> Option<&'static str> {
+        let fields = [
+            ("rate", self.rate.is_some()),
+            ("burst", self.burst.is_some()),
+            ("windows", self.windows.is_some()),
+            ("max_in_flight", self.max_in_flight.is_some()),
+        ];
+        fields
+            .into_iter()
+            .find_map(|(name, set)| set.then_some(name))
+    }
+}
+
+choice! {
+    Priority {
+        /// Shed first.
+        Sheddable,
+        /// Shed once no sheddable traffic is left.
+        #[default]
+        Normal,
+        /// Shed last.
+        Critical,
+    }
+}
+
+section_with_terms! {
+    Client {
+        /// Where a client's key comes from, tried in order.
+        pub key: Vec<KeySource>,
+        /// What happens to a request with no key. Default: `anonymous`.
+        pub missing: Missing,
+        /// Terms for the bucket that requests with no key share. Default: a client's.
+        pub anonymous: Plan,
+    }
+}
+
+choice! {
+    Missing {
+        /// They share one bucket.
+        #[default]
+        Anonymous,
+        /// They are rejected.
+        Deny,
+        /// They have no quota, but count against the ceiling.
+        Allow,
+    }
+}
+
+section_with_terms! { Plan {} }
+
+section! {
+    Plans {
+        /// Where the plan's name comes from, tried in order.
+        pub from: Vec<KeySource>,
+        /// Terms by plan name. A name not listed gets the terms in `client`.
+        pub terms: Map<Plan>,
+    }
+}
+
+section_with_terms! {
+    Override {
+        /// The client's key.
+        pub key: Option<String>,
+        /// The key's digest, from `tidegate digest`, which keeps the key out of the config.
+        pub digest: Option<String>,
+        /// The source the key belongs to. Required when the config has more than one.
+        pub source: Option<KeySource>,
+    }
+}
+
+section! {
+    /// One source of a key.
+    KeySource {
+        /// A request header.
+        pub header: Option<String>,
+        /// A claim that Envoy's `jwt_authn` verified: one name, or a list for a nested claim.
+        pub jwt_claim: Option<List<String>>,
+        /// With `jwt_claim`: the provider's `payload_in_metadata`. Default: `payload`.
+        pub metadata_key: Option<String>,
+        /// A claim from a bearer token that nobody checked. Callers can forge it.
+        pub unverified_jwt_claim: Option<List<String>>,
+        /// The client address as Envoy worked it out.
+        pub address: Option<Address>,
+        /// The URI SAN, DNS SAN or subject of the mTLS peer.
+        pub peer_identity: bool,
+        /// A query parameter.
+        pub query: Option<String>,
+        /// A cookie.
+        pub cookie: Option<String>,
+        /// Several sources together; each must be present.
+        pub all: Vec<KeySource>,
+        /// Show the key itself in the status view. Default: false for headers, cookies and queries.
+        pub show: Option<bool>,
+    }
+}
+
+section! {
+    Address {
+        /// IPv4 addresses that share this many leading bits are one client. Default: 32.
+        pub ipv4_prefix: Option<u8>,
+        /// The same for IPv6. Default: 64.
+        pub ipv6_prefix: Option<u8>,
+    }
+}
+
+impl KeySource {
+    /// Names the source, such as `header:x-client-id`. Keys with different labels never collide.
+    pub fn label(&self) -> String {
+        let claim = |path: &List<String>| path.0.join(">");
+        if let Some(name) = &self.header {
+            format!("header:{}", name.to_ascii_lowercase())
+        } else if let Some(path) = &self.jwt_claim {
+            match self.metadata_key() {
+                "payload" => format!("jwt_claim:{}", claim(path)),
+                provider => format!("jwt_claim@{provider}:{}", claim(path)),
+            }
+        } else if let Some(path) = &self.unverified_jwt_claim {
+            format!("unverified_jwt_claim:{}", claim(path))
+        } else if let Some(name) = &self.query {
+            format!("query:{name}")
+        } else if let Some(name) = &self.cookie {
+            format!("cookie:{name}")
+        } else if self.address.is_some() {
+            "address".into()
+        } else if self.peer_identity {
+            "peer_identity".into()
+        } else {
+            self.all
+                .iter()
+                .map(Self::label)
+                .collect::<Vec<_>>()
+                .join("+")
+        }
+    }
+
+    pub fn metadata_key(&self) -> &str {
+        self.metadata_key.as_deref().unwrap_or("payload")
+    }
+
+    /// Whether the status view may show this source's keys as text.
+    pub fn shown(&self) -> bool {
+        let may_be_secret = self.header.is_some() || self.query.is_some() || self.cookie.is_some();
+        self.show
+            .unwrap_or_else(|| !may_be_secret && self.all.iter().all(Self::shown))
+    }
+}

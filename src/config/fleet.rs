@@ -1,0 +1,8 @@
+//! Sharing limits between proxies.
+
+section! {
+    Fleet {
+        /// Required. The Envoy cluster that reaches Redis or Valkey.
+        pub cluster: String,
+    }
+}

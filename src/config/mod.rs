@@ -1,0 +1,185 @@
+//! The plugin JSON. Doc comments on its fields become the JSON Schema's descriptions.
+
+/// Declares one JSON object of the config. Serde alone would also accept an array for it.
+macro_rules! section {
+    ($(#[$meta:meta])* $name:ident { $($fields:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+        #[serde(remote = "Self", default, deny_unknown_fields)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(!remote))]
+        pub struct $name { $($fields)* }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                struct Object;
+                impl<'de> serde::de::Visitor<'de> for Object {
+                    type Value = $name;
+                    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                        f.write_str("an object")
+                    }
+                    fn visit_map<A: serde::de::MapAccess<'de>>(self, map: A) -> Result<$name, A::Error> {
+                        $name::deserialize(serde::de::value::MapAccessDeserializer::new(map))
+                    }
+                }
+                input.deserialize_map(Object)
+            }
+        }
+    };
+}
+
+/// Declares a field that takes one of a few lower-case words.
+macro_rules! choice {
+    ($(#[$meta:meta])* $name:ident { $($variants:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+        pub enum $name { $($variants)* }
+    };
+}
+
+mod ceiling;
+mod client;
+mod fleet;
+mod response;
+mod rule;
+#[cfg(test)]
+mod tests;
+mod validate;
+mod values;
+
+pub use ceiling::*;
+pub use client::*;
+pub use fleet::*;
+pub use response::*;
+pub use rule::*;
+pub use validate::{MAX_OVERRIDES, MAX_RULES, MAX_TABLE_CLIENTS, MAX_WINDOWS};
+pub use values::*;
+
+/// The largest config accepted, in bytes.
+pub const MAX_CONFIG_BYTES: usize = 4 << 20;
+
+section! {
+    /// Tidegate's plugin configuration. Every field is optional.
+    Config {
+        /// What this copy of the module does. Default: `filter`.
+        pub role: Role,
+        /// Filters with one name share state. Default: Envoy's plugin name.
+        pub name: Option<String>,
+        /// Decide, count and record, but admit everything.
+        pub shadow: bool,
+        /// Exact paths, such as health checks, that are never rejected or sampled.
+        pub exempt_paths: Vec<String>,
+        /// Who a client is, and what each may use.
+        pub client: Client,
+        /// Terms chosen by a claim or header value.
+        pub plans: Option<Plans>,
+        /// Terms for single clients. They win over plans.
+        pub overrides: Vec<Override>,
+        /// Tried in order; the first that matches applies.
+        pub rules: Vec<Rule>,
+        /// The rate allowed across all clients. Default: none until the upstream struggles.
+        pub ceiling: Option<Ceiling>,
+        /// How the ceiling moves.
+        pub adapt: Adapt,
+        /// Hold requests briefly and release them evenly at the ceiling's rate.
+        pub queue: Option<Queue>,
+        /// What clients are told.
+        pub response: Response,
+        /// The size of the client table.
+        pub table: Table,
+        /// Share quotas between proxies through Redis or Valkey.
+        pub fleet: Option<Fleet>,
+    }
+}
+
+choice! {
+    Role {
+        /// The HTTP filter that admits and rejects.
+        #[default]
+        Filter,
+        /// The bootstrap service that moves every limiter's ceiling.
+        Controller,
+        /// An HTTP filter that answers every request with the status view.
+        Status,
+    }
+}
+
+section! {
+    Table {
+        /// How many active clients have exact quotas. Default: 250000, in at most 32 MB.
+        pub clients: Option<u32>,
+    }
+}
+
+impl Table {
+    pub fn clients(&self) -> u32 {
+        self.clients.unwrap_or(250_000)
+    }
+}
+
+/// Why a config was refused.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ConfigError {
+    /// Such as `rules[2].rate`; empty when the fault is in no one field.
+    pub path: String,
+    pub message: String,
+}
+
+impl ConfigError {
+    pub fn new(path: impl Into<String>, message: impl Into<String>) -> Self {
+        Self {
+            path: path.into(),
+            message: message.into(),
+        }
+    }
+}
+
+impl std::fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        if !self.path.is_empty() {
+            write!(f, "{}: ", self.path)?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+impl Config {
+    /// Reads and validates plugin JSON. No text at all is the default config.
+    pub fn parse(text: &[u8]) -> Result<Self, ConfigError> {
+        if text.len() > MAX_CONFIG_BYTES {
+            let message = format!("the config is {} bytes; the limit is 4 MiB", text.len());
+            return Err(ConfigError::new("", message));
+        }
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+        if text.trim_ascii().is_empty() {
+            return Ok(Self::default());
+        }
+        let mut json = serde_json::Deserializer::from_slice(text);
+        let config: Self = serde_path_to_error::deserialize(&mut json).map_err(|error| {
+            let path = error.path().to_string();
+            ConfigError::new(path.trim_matches(['.', '?']), error.inner().to_string())
+        })?;
+        json.end()
+            .map_err(|error| ConfigError::new("", error.to_string()))?;
+        validate::config(&config)?;
+        Ok(config)
+    }
+
+    /// The field, if any, that cannot work unless `TIDEGATE_SECRET` is set.
+    pub fn needs_secret(&self) -> Option<String> {
+        let by_digest = self.overrides.iter().position(|o| o.digest.is_some());
+        let by_digest = by_digest.map(|index| format!("overrides[{index}].digest"));
+        self.fleet.as_ref().map(|_| "fleet".into()).or(by_digest)
+    }
+
+    /// Every key source that can name a client.
+    pub fn key_sources(&self) -> impl Iterator<Item = &KeySource> {
+        self.client
+            .key
+            .iter()
+            .chain(self.rules.iter().flat_map(|rule| &rule.key))
+    }
+}

@@ -1,0 +1,63 @@
+//! Rules: which requests get other treatment.
+
+use super::client::section_with_terms;
+use super::{KeySource, List, Priority, Rate, Terms};
+
+section_with_terms! {
+    /// A rule with a key or a quota has buckets of its own; any other charges the client's.
+    Rule {
+        /// Required. Appears in metrics, logs and rate-limit headers.
+        pub name: String,
+        /// Every condition given must hold. Default: every request.
+        #[serde(rename = "match")]
+        pub matches: Match,
+        /// Never reject or sample these requests.
+        pub exempt: bool,
+        /// Decide, count and record, but admit.
+        pub shadow: bool,
+        /// Key sources to use in place of `client.key`.
+        pub key: Vec<KeySource>,
+        /// Tokens that one request takes, from the quota and from the ceiling. Default: 1.
+        pub cost: Option<u32>,
+    }
+}
+
+section! {
+    /// Each condition takes one value or a list, of which any may match.
+    Match {
+        /// Envoy's route name.
+        pub route: List<String>,
+        /// The host, without port. `*.example.com` matches subdomains.
+        pub host: List<String>,
+        /// The method.
+        pub method: List<String>,
+        /// The start of the normalised path, ignoring case.
+        pub path_prefix: List<String>,
+        /// A request header.
+        pub header: Option<HeaderMatch>,
+        /// The client address as Envoy worked it out: an address or a range such as `10.0.0.0/8`.
+        pub address: List<String>,
+    }
+}
+
+section! {
+    HeaderMatch {
+        /// The header's name.
+        pub name: String,
+        /// Its exact value. Default: any.
+        pub value: List<String>,
+    }
+}
+
+impl Rule {
+    pub fn has_own_buckets(&self) -> bool {
+        !self.key.is_empty() || self.terms().quota_field().is_some()
+    }
+}
+
+/// Reads an address or a range of them.
+pub fn address_range(text: &str) -> Option<ipnet::IpNet> {
+    text.parse()
+        .ok()
+        .or_else(|| text.parse::<std::net::IpAddr>().ok().map(Into::into))
+}

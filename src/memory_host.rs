@@ -1,0 +1,116 @@
+//! A host in memory, for tests and simulations.
+
+use crate::host::{Call, Host, MetricId, MetricKind, Seconds};
+use hashbrown::HashMap;
+use siphasher::sip::SipHasher13;
+use std::cell::{Cell, RefCell};
+
+type Hook = Box<dyn FnMut()>;
+
+#[derive(Default)]
+pub struct MemoryHost {
+    pub data: RefCell<HashMap<Vec<u8>, (Vec<u8>, u32)>>,
+    pub properties: RefCell<HashMap<Vec<u8>, Vec<u8>>>,
+    pub env: RefCell<HashMap<String, Vec<u8>>>,
+    /// Calls made so far. A call's token is its index.
+    pub calls: RefCell<Vec<Call>>,
+    pub wall_clock: Cell<Seconds>,
+    pub seed: Cell<u64>,
+    /// Each `set` first runs the last of these, which lets a test lose it a race.
+    pub before_set: RefCell<Vec<Hook>>,
+    metrics: RefCell<Vec<(String, u64)>>,
+    last_cas: Cell<u32>,
+}
+
+impl MemoryHost {
+    /// The sum of the metrics whose names contain `part`.
+    pub fn sum(&self, part: &str) -> u64 {
+        let metrics = self.metrics.borrow();
+        metrics
+            .iter()
+            .filter(|(name, _)| name.contains(part))
+            .map(|(_, value)| value)
+            .sum()
+    }
+
+    pub fn stored_bytes(&self) -> usize {
+        self.data
+            .borrow()
+            .iter()
+            .map(|(key, (value, _))| key.len() + value.len())
+            .sum()
+    }
+}
+
+impl Host for MemoryHost {
+    fn get(&self, key: &[u8]) -> Option<(Vec<u8>, u32)> {
+        self.data.borrow().get(key).cloned()
+    }
+
+    fn set(&self, key: &[u8], value: &[u8], cas: u32) -> bool {
+        let hook = self.before_set.borrow_mut().pop();
+        if let Some(mut hook) = hook {
+            hook();
+        }
+        let mut data = self.data.borrow_mut();
+        let stored = data.entry_ref(key).or_insert((Vec::new(), cas));
+        if stored.1 != cas {
+            return false;
+        }
+        self.last_cas.set(self.last_cas.get() + 1);
+        *stored = (value.to_vec(), self.last_cas.get());
+        true
+    }
+
+    fn metric(&self, _: MetricKind, name: &str) -> MetricId {
+        let mut metrics = self.metrics.borrow_mut();
+        let index = metrics
+            .iter()
+            .position(|(known, _)| known == name)
+            .unwrap_or_else(|| {
+                metrics.push((name.into(), 0));
+                metrics.len() - 1
+            });
+        index as MetricId
+    }
+
+    fn add(&self, metric: MetricId, amount: i64) {
+        self.record(metric, self.read(metric).wrapping_add_signed(amount));
+    }
+
+    fn record(&self, gauge: MetricId, value: u64) {
+        if let Some(metric) = self.metrics.borrow_mut().get_mut(gauge as usize) {
+            metric.1 = value;
+        }
+    }
+
+    fn read(&self, metric: MetricId) -> u64 {
+        self.metrics
+            .borrow()
+            .get(metric as usize)
+            .map_or(0, |metric| metric.1)
+    }
+
+    fn property(&self, path: &[u8]) -> Option<Vec<u8>> {
+        self.properties.borrow().get(path).cloned()
+    }
+
+    fn call(&self, call: &Call) -> Option<u32> {
+        let mut calls = self.calls.borrow_mut();
+        calls.push(call.clone());
+        Some(calls.len() as u32 - 1)
+    }
+
+    fn env(&self, name: &str) -> Option<Vec<u8>> {
+        self.env.borrow().get(name).cloned()
+    }
+
+    fn random(&self) -> u64 {
+        self.seed.set(self.seed.get().wrapping_add(1));
+        SipHasher13::new().hash(&self.seed.get().to_le_bytes())
+    }
+
+    fn wall_clock(&self) -> Seconds {
+        self.wall_clock.get()
+    }
+}

@@ -1,0 +1,70 @@
+//! The status view's JSON. Rates are per second and times are in seconds; null is unknown.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub limiters: Vec<LimiterStatus>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct LimiterStatus {
+    pub name: String,
+    pub shadow: bool,
+    pub controller: ControllerStatus,
+    pub upstreams: Vec<UpstreamStatus>,
+    pub heaviest: Vec<ClientStatus>,
+    pub most_rejected: Vec<ClientStatus>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ControllerStatus {
+    /// `service` or `filter`.
+    pub run_by: String,
+    /// Time since it last ran.
+    pub age: f64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct UpstreamStatus {
+    pub cluster: String,
+    pub state: String,
+    /// Null when there is none.
+    pub ceiling: Option<f64>,
+    pub in_flight: u32,
+    /// Null when there is none.
+    pub in_flight_limit: Option<f64>,
+    pub queued: u32,
+    pub signals: SignalsStatus,
+    /// Newest first.
+    pub changes: Vec<ChangeStatus>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct SignalsStatus {
+    pub latency_p95: Option<f64>,
+    pub normal_latency: Option<f64>,
+    pub error_rate: Option<f64>,
+    pub saturation: Option<f64>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ChangeStatus {
+    pub ago: f64,
+    pub from: Option<f64>,
+    pub to: Option<f64>,
+    /// The signal and its reading.
+    pub reason: String,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ClientStatus {
+    /// The key source's label, `anonymous` or `preflight`.
+    pub source: String,
+    pub digest: String,
+    /// Present only for sources that are safe to show.
+    pub key: Option<String>,
+    pub requests: f64,
+    pub rejected: f64,
+}
