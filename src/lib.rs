@@ -16,5 +16,6 @@ pub mod memory_host;
 pub mod status;
 #[cfg(test)]
 mod testing;
+pub mod upstream_stats;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
