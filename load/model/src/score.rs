@@ -99,6 +99,15 @@ impl Record<'_> {
         }
     }
 
+    /// The fair share, as a rate, of the clients who ask for more than theirs in `window`.
+    /// It depends on the schedule alone.
+    pub fn fair_level(&self, window: &Range<f64>) -> Option<f64> {
+        let (_, share) = self
+            .shares(window)
+            .find(|(tally, share)| tally.asked > *share)?;
+        Some(share / (window.end - window.start))
+    }
+
     /// Each client's tally and fair share. Unscored work is taken off the capacity first.
     fn shares(&self, window: &Range<f64>) -> impl Iterator<Item = (Tally, f64)> {
         let length = window.end - window.start;

@@ -54,7 +54,7 @@ impl Phase {
     }
 
     /// The multiple of the mean service time that lies `z` standard deviations up.
-    pub(crate) fn spread(&self, z: f64) -> f64 {
+    pub fn spread(&self, z: f64) -> f64 {
         (self.sigma * (z - self.sigma / 2.0)).exp()
     }
 }

@@ -99,6 +99,15 @@ impl Upstream {
         self.busy_until.len()
     }
 
+    /// How far the rate limit's bucket is from full.
+    pub fn tokens_owed(&self) -> f64 {
+        let (owed, since) = self.owed;
+        let limit = self.service.at(self.now).rate_limit;
+        limit.map_or(0.0, |limit| {
+            (owed - (self.now - since) * limit.rate).max(0.0)
+        })
+    }
+
     /// When a worker next comes free, or a new phase may add some.
     fn next_change(&self) -> Option<f64> {
         let free = self.busy_until.peek().map(|until| f64::from_bits(until.0));
@@ -145,8 +154,7 @@ impl Upstream {
         let Some(limit) = self.service.at(self.now).rate_limit else {
             return true;
         };
-        let (owed, since) = self.owed;
-        let owed = (owed - (self.now - since) * limit.rate).max(0.0);
+        let owed = self.tokens_owed();
         let allowed = owed + 1.0 <= limit.burst;
         self.owed = (owed + f64::from(allowed), self.now);
         allowed
