@@ -1,2 +1,32 @@
+# The lab: see docs/demo.md. ARGS passes options on, as in `make scoreboard ARGS="--scenario spike"`.
+LAB := target/release/lab
+K6_SCRIPTS ?= $(addprefix load/,baseline.js noisy-neighbour.js spike.js degradation.js recovery.js)
+
+.PHONY: lab noop demo load scoreboard bench lint-load
+
+lab: rust
+	cargo build --locked --release -p tidegate-lab
+
+noop: rust
+	cargo build --locked --profile module --target $(WASM_TARGET) -p tidegate-noop
+	@mkdir -p dist
+	cp target/$(WASM_TARGET)/module/tidegate_noop.wasm dist/noop.wasm
+
+demo scoreboard: module envoy lab
+	@$(LAB) $@ $(ARGS)
+
+bench: module envoy lab noop
+	@$(LAB) bench $(ARGS)
+
+load: module envoy lab
+	@scripts/tool k6
+	@$(LAB) k6 $(ARGS) $(K6_SCRIPTS)
+
 # The lab's own tests start a real Envoy.
 test-core: envoy
+
+lint: lint-load
+
+lint-load:
+	@scripts/tool deno
+	cd load && deno fmt --quiet --check *.js *.ts && deno lint --quiet *.js *.ts && deno check --quiet *.js

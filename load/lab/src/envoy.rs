@@ -141,6 +141,43 @@ impl Envoy {
         Ok(self.stats(name).await?.remove(name))
     }
 
+    /// Such as `1.36.4`.
+    pub async fn version(&self) -> Result<String> {
+        let info: Value = serde_json::from_slice(&self.admin("/server_info").await?.body)?;
+        let version = info["version"]
+            .as_str()
+            .and_then(|build| build.split('/').nth(1));
+        Ok(version.context("admin gave no version")?.to_owned())
+    }
+
+    /// The sum of the ceilings that Tidegate exports, if it exports any.
+    pub async fn ceiling(&self) -> Result<Option<u64>> {
+        let gauges = self.stats(".ceiling").await?;
+        Ok(gauges
+            .into_iter()
+            .filter(|(name, _)| name.ends_with(".ceiling"))
+            .map(|(_, rate)| rate)
+            .reduce(u64::saturating_add))
+    }
+
+    /// Fails unless Tidegate has been deciding requests: a module that fails open looks like a fast one.
+    pub async fn ensure_tidegate_ran(&self) -> Result<()> {
+        let decided = self
+            .stats("wasmcustom.tidegate")
+            .await?
+            .iter()
+            .any(|(name, count)| name.ends_with(".requests") && *count > 0);
+        ensure!(
+            decided,
+            "Tidegate counted no requests:\n{}",
+            self.log_tail()
+        );
+        if let Some((_, trap)) = self.log().split_once("Function: proxy_on_") {
+            bail!("Tidegate trapped in proxy_on_{trap:.2000}");
+        }
+        Ok(())
+    }
+
     /// The addresses of the listeners active now.
     pub async fn listeners(&self) -> Result<BTreeMap<String, SocketAddr>> {
         let page: Value =
@@ -159,6 +196,12 @@ impl Envoy {
             .flatten()
             .filter_map(parse)
             .collect())
+    }
+
+    fn log_tail(&self) -> String {
+        let log = self.log();
+        let lines: Vec<_> = log.lines().collect();
+        lines[lines.len().saturating_sub(40)..].join("\n")
     }
 
     async fn wait_until_live(&mut self) -> Result<()> {
@@ -182,12 +225,7 @@ impl Drop for Envoy {
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {
-            let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
-            eprintln!(
-                "The end of Envoy's log:\n{}",
-                lines[lines.len().saturating_sub(40)..].join("\n")
-            );
+            eprintln!("The end of Envoy's log:\n{}", self.log_tail());
         }
     }
 }

@@ -16,10 +16,12 @@
 
 mod client;
 pub mod config;
+pub mod driver;
 mod envoy;
 pub mod jwt;
 mod port;
 mod server;
+pub mod shipped;
 pub mod upstream;
 mod wait;
 
@@ -29,7 +31,7 @@ pub use port::Port;
 pub use server::{Body, Server};
 pub use upstream::Upstream;
 pub use wait::{PATIENCE, eventually};
-pub use {bytes, hyper};
+pub use {bytes, hyper, tidegate_model as model};
 
 /// A path under the root of this repository.
 pub fn repository_path(relative: &str) -> std::path::PathBuf {

@@ -1,23 +1,29 @@
 //! The service behind Envoy.
 
 pub mod script;
+mod settings;
+mod workers;
+
+pub use settings::Settings;
 
 use crate::{Body, Server};
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http_body_util::{BodyExt, Full, StreamBody};
+use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::header::{CONNECTION, HeaderValue, UPGRADE};
-use hyper::{Request, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use script::{Phase, Script};
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use tidegate_model::Service;
 use tokio::sync::Notify;
 use tokio::time::sleep;
+use workers::Workers;
 
 /// Speaks HTTP/1.1 and h2c, obeys the headers in [`script`], and echoes after any upgrade.
 /// It stops when dropped.
@@ -26,22 +32,64 @@ pub struct Upstream {
     state: Arc<State>,
 }
 
+/// A response header that tells the workers' answers from the proxy's own.
+pub const SERVED: &str = "x-lab-served";
+
 #[derive(Default)]
 struct State {
+    /// Absent until the upstream is given a capacity.
+    workers: OnceLock<Workers>,
     received: AtomicU64,
     paused: AtomicU64,
     release: Notify,
 }
 
 impl Upstream {
-    /// Answers at once, with no limit on capacity.
+    /// Answers at once, with no limit on capacity until [`Self::set`] or [`Self::play`].
     pub fn instant() -> Result<Self> {
+        Self::listen(Server::ANY_LOOPBACK_PORT)
+    }
+
+    /// Has workers and a queue.
+    pub fn modelled(settings: Settings) -> Result<Self> {
+        let upstream = Self::instant()?;
+        upstream.set(settings)?;
+        Ok(upstream)
+    }
+
+    /// As [`Self::instant`], at a chosen address.
+    pub fn listen(address: SocketAddr) -> Result<Self> {
         let state = Arc::new(State::default());
         let shared = state.clone();
-        let server = Server::start(Server::ANY_LOOPBACK_PORT, move |request| {
-            answer(shared.clone(), request)
-        })?;
+        let server = Server::start(address, move |request| answer(shared.clone(), request))?;
         Ok(Self { server, state })
+    }
+
+    /// Changes latency, capacity and errors from now on. The queue carries over.
+    pub fn set(&self, settings: Settings) -> Result<()> {
+        self.state.play(settings.service()?, 0);
+        Ok(())
+    }
+
+    /// Follows `service`, whose time zero is now.
+    pub fn play(&self, service: Service, seed: u64) {
+        self.state.play(service, seed);
+    }
+
+    /// Serves [`Self::set`] over HTTP: PUT [`Settings`] as JSON; fields left out return to their defaults.
+    pub fn control(&self, address: SocketAddr) -> Result<Server> {
+        let state = self.state.clone();
+        Server::start(address, move |request| {
+            let state = state.clone();
+            async move {
+                Ok(match state.obey(request).await {
+                    Ok(settings) => {
+                        whole(StatusCode::OK, format!("{}\n", serde_json::json!(settings)))
+                    }
+                    Err(error) => whole(StatusCode::BAD_REQUEST, format!("{error}\n")),
+                })
+            }
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -65,6 +113,23 @@ impl Upstream {
 }
 
 impl State {
+    fn play(&self, service: Service, seed: u64) {
+        self.workers
+            .get_or_init(|| Workers::start(service.clone()))
+            .change(service, seed);
+    }
+
+    async fn obey(&self, request: Request<Incoming>) -> Result<Settings> {
+        ensure!(request.method() == Method::PUT, "PUT the settings as JSON");
+        let body = Limited::new(request.into_body(), 4096)
+            .collect()
+            .await
+            .map_err(anyhow::Error::from_boxed)?;
+        let settings: Settings = serde_json::from_slice(&body.to_bytes())?;
+        self.play(settings.service()?, 0);
+        Ok(settings)
+    }
+
     async fn pass(&self, script: &Script, phase: Phase, delay: Option<Duration>) -> Result<()> {
         if let Some(delay) = delay {
             sleep(delay).await;
@@ -90,8 +155,11 @@ async fn answer(state: Arc<State>, mut request: Request<Incoming>) -> Result<Res
         Err(error) => return Ok(whole(StatusCode::BAD_REQUEST, format!("{error}\n"))),
     };
     while request.body_mut().frame().await.transpose()?.is_some() {}
-    let _ = script.needs_worker();
-    let status = script.status.unwrap_or(StatusCode::OK);
+    let mut status = script.status.unwrap_or(StatusCode::OK);
+    if let Some(workers) = state.workers.get().filter(|_| script.needs_worker()) {
+        status = workers.work(script.kind).await?.try_into()?;
+        script.headers.insert(SERVED, HeaderValue::from_static("1"));
+    }
     state.pass(&script, Phase::Headers, script.hold).await?;
 
     let (headers, body) = (

@@ -1,0 +1,163 @@
+//! One scenario through one set-up, as saved. A file for each lets separate runs add up to one report.
+
+use super::setup::Setup;
+use crate::output::{milliseconds, or_dash, percent};
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use tidegate_lab::driver::Run;
+use tidegate_lab::model::Scenario;
+
+/// Seconds between the points of a timeline.
+pub const STEP: f64 = 0.5;
+/// A driver further behind than this was short of CPU, and so was Envoy.
+const WORST_LAG: f64 = 0.02;
+
+#[derive(Deserialize, Serialize)]
+pub struct Scored {
+    pub scenario: String,
+    pub setup: Setup,
+    /// The Envoy and the module that were run.
+    pub build: String,
+    pub seed: u64,
+    pub disturbed: Range<f64>,
+    pub in_time: f64,
+    pub lost: f64,
+    pub quiet_failed: f64,
+    pub quiet_failed_when_covered: f64,
+    pub unscored_rejected: f64,
+    pub p95: Option<f64>,
+    pub unloaded_p95: f64,
+    pub goodput: f64,
+    /// Absent when it never recovered.
+    pub p95_recovery: Option<f64>,
+    pub service_recovery: Option<f64>,
+    pub swing: Option<f64>,
+    pub lag: f64,
+    pub broken: usize,
+    pub timeline: Vec<Point>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Point {
+    pub time: f64,
+    pub offered: f64,
+    pub capacity: f64,
+    pub ceiling: Option<f64>,
+    pub goodput: f64,
+    pub p95: Option<f64>,
+}
+
+impl Scored {
+    pub const COLUMNS: [&str; 12] = [
+        "scenario",
+        "set-up",
+        "lost",
+        "quiet failed",
+        "if covered",
+        "unscored rejected",
+        "p95",
+        "unloaded",
+        "goodput",
+        "p95 back",
+        "95% served",
+        "swing",
+    ];
+
+    /// `ceilings` has one entry for each [`STEP`].
+    pub fn new(
+        scenario: &Scenario,
+        setup: Setup,
+        build: String,
+        seed: u64,
+        run: &Run,
+        ceilings: Vec<Option<f64>>,
+    ) -> Self {
+        let record = run.record();
+        let score = record.score();
+        let finite = |time: f64| time.is_finite().then_some(time);
+        let timeline = record
+            .timeline(STEP)
+            .into_iter()
+            .zip(ceilings)
+            .map(|(step, ceiling)| Point {
+                time: step.span.start.midpoint(step.span.end),
+                offered: step.offered,
+                capacity: step.capacity,
+                ceiling,
+                goodput: step.good,
+                p95: step.p95,
+            });
+        Self {
+            scenario: scenario.name.clone(),
+            setup,
+            build,
+            seed,
+            disturbed: scenario.disturbed.clone(),
+            in_time: scenario.scoring.in_time,
+            lost: score.lost,
+            quiet_failed: score.quiet_failed,
+            quiet_failed_when_covered: score.quiet_failed_when_covered,
+            unscored_rejected: score.unscored_rejected,
+            p95: score.p95,
+            unloaded_p95: score.unloaded_p95,
+            goodput: score.goodput,
+            p95_recovery: finite(score.timing.p95_recovery),
+            service_recovery: finite(score.timing.service_recovery),
+            swing: score.timing.swing,
+            lag: run.lag(),
+            broken: run.broken(),
+            timeline: timeline.collect(),
+        }
+    }
+
+    pub fn row(&self) -> [String; 12] {
+        let time = |time: Option<f64>| time.map_or("never".into(), |time| format!("{time:.2} s"));
+        [
+            self.scenario.clone(),
+            self.setup.name(),
+            percent(self.lost),
+            percent(self.quiet_failed),
+            percent(self.quiet_failed_when_covered),
+            percent(self.unscored_rejected),
+            or_dash(self.p95, milliseconds),
+            milliseconds(self.unloaded_p95),
+            format!("{:.0}/s", self.goodput),
+            time(self.p95_recovery),
+            time(self.service_recovery),
+            or_dash(self.swing, percent),
+        ]
+    }
+
+    /// Why these figures should not be trusted, if they should not.
+    pub fn doubt(&self) -> Option<String> {
+        (self.lag > WORST_LAG || self.broken > 0).then(|| {
+            format!(
+                "{} with {}: 1% of requests left {} late or more, and {} connections broke. Run it again on a quieter machine.",
+                self.scenario, self.setup.name(), milliseconds(self.lag), self.broken,
+            )
+        })
+    }
+
+    pub fn save(&self, dir: &Path) -> Result<()> {
+        std::fs::create_dir_all(dir)?;
+        Ok(std::fs::write(
+            path(dir, &self.scenario, self.setup),
+            serde_json::to_vec(self)?,
+        )?)
+    }
+
+    pub fn load(dir: &Path, scenario: &str, setup: Setup) -> Result<Option<Self>> {
+        let path = path(dir, scenario, setup);
+        let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(&path)?)?);
+        path.exists()
+            .then(read)
+            .transpose()
+            .with_context(|| format!("reading {}", path.display()))
+    }
+}
+
+fn path(dir: &Path, scenario: &str, setup: Setup) -> PathBuf {
+    dir.join(format!("{scenario}.{}.json", setup.name()))
+}

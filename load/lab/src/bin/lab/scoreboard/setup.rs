@@ -1,0 +1,162 @@
+//! The contestants. Each peer is sized from the scenario's healthy upstream, as its operator would size it.
+
+use serde_json::{Value, json};
+use std::net::SocketAddr;
+use tidegate_lab::config::{
+    ADMIN_CLUSTER, Bootstrap, Listener, Plugin, UPSTREAM, cluster, http_filter, merge,
+};
+use tidegate_lab::model::Scenario;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    clap::ValueEnum,
+    serde::Deserialize,
+    serde::Serialize,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Setup {
+    /// Tidegate's default policy, with the controller service and upstream stats
+    Auto,
+    /// Tidegate's default policy, as a filter alone
+    AutoNoService,
+    /// Tidegate told only which header names the client, with the service
+    NoNumbers,
+    /// Tidegate told only which header names the client, as a filter alone
+    NoNumbersNoService,
+    /// Tidegate's step policy, with the service and upstream stats
+    Step,
+    /// Envoy's local_ratelimit at 95% of healthy capacity
+    Static,
+    /// Envoy's admission_control behind the static limit
+    AdmissionControl,
+    /// Envoy's adaptive_concurrency, measuring its minimum RTT
+    AdaptiveMeasured,
+    /// Envoy's adaptive_concurrency, given a fixed minimum RTT
+    AdaptiveFixed,
+    /// Envoy's circuit breaker on requests in flight
+    Breaker,
+}
+
+impl Setup {
+    pub fn name(self) -> String {
+        self.value().get_name().to_owned()
+    }
+
+    pub fn about(self) -> String {
+        self.value()
+            .get_help()
+            .map(ToString::to_string)
+            .unwrap_or_default()
+    }
+
+    fn value(self) -> clap::builder::PossibleValue {
+        clap::ValueEnum::to_possible_value(&self).expect("no variant is skipped")
+    }
+
+    pub fn is_tidegate(self) -> bool {
+        self <= Self::Step
+    }
+
+    /// The scenario as this set-up knows it. With no quota configured, the oracle applies none.
+    pub fn adapt(self, scenario: Scenario) -> Scenario {
+        match self {
+            Self::NoNumbers | Self::NoNumbersNoService => scenario.without_numbers(),
+            _ => scenario,
+        }
+    }
+
+    pub fn bootstrap(self, scenario: &Scenario, upstream: SocketAddr) -> Bootstrap {
+        let proxy = |filters: Vec<Value>| Bootstrap::proxy(upstream, filters);
+        let tidegate = |patch| {
+            proxy(vec![
+                Plugin::tidegate(merge(scenario.limiter_config(), patch)).filter(),
+            ])
+        };
+        let watching = |policy| {
+            tidegate(json!({"adapt": {"policy": policy, "upstream_stats": {"admin_cluster": ADMIN_CLUSTER}}})).admin_cluster().controller()
+        };
+        let healthy = scenario.service.at(0.0);
+        let proxies = scenario.proxies as f64;
+        let quotas = || local_ratelimit(scenario, bucket(1e6, 1_000_000));
+        let fixed_rate = || {
+            local_ratelimit(
+                scenario,
+                bucket(
+                    0.95 * healthy.workers as f64 / healthy.service_time / proxies,
+                    100,
+                ),
+            )
+        };
+        let bootstrap = match self {
+            Self::Auto => watching("auto"),
+            Self::Step => watching("step"),
+            Self::NoNumbers => tidegate(json!({})).controller(),
+            Self::AutoNoService | Self::NoNumbersNoService => tidegate(json!({})),
+            Self::Static => proxy(vec![fixed_rate()]),
+            Self::AdmissionControl => proxy(vec![fixed_rate(), admission_control()]),
+            Self::AdaptiveMeasured => proxy(vec![
+                quotas(),
+                adaptive_concurrency(
+                    json!({"interval": "60s", "buffer": {"value": 100}, "min_concurrency": healthy.workers.div_ceil(scenario.proxies)}),
+                ),
+            ]),
+            Self::AdaptiveFixed => proxy(vec![
+                quotas(),
+                adaptive_concurrency(json!({"fixed_value": seconds(8.0 * healthy.service_time)})),
+            ]),
+            Self::Breaker => {
+                // 40 for 12 workers: a queue that still drains in time when the upstream is three times slower.
+                let requests = (healthy.workers as f64 * 10.0 / 3.0 / proxies).round();
+                let breaker =
+                    json!({"circuit_breakers": {"thresholds": [{"max_requests": requests}]}});
+                Bootstrap::default()
+                    .listener(Listener::proxy([quotas()]))
+                    .cluster(merge(cluster(UPSTREAM, upstream), breaker))
+            }
+        };
+        bootstrap.workers(scenario.workers_per_proxy)
+    }
+}
+
+fn seconds(seconds: f64) -> String {
+    format!("{seconds:.3}s")
+}
+
+fn bucket(rate: f64, burst: u32) -> Value {
+    json!({"max_tokens": burst, "tokens_per_fill": rate.round().max(1.0), "fill_interval": "1s"})
+}
+
+fn local_ratelimit(scenario: &Scenario, shared: Value) -> Value {
+    let quota = scenario
+        .numbers
+        .map(|numbers| bucket(numbers.quota, numbers.quota_burst));
+    crate::native::local_ratelimit(quota, shared)
+}
+
+/// A short window and a high threshold, so that it reacts within the length of a disturbance.
+fn admission_control() -> Value {
+    let config = json!({
+        "success_criteria": {},
+        "sampling_window": "5s",
+        "sr_threshold": {"default_value": {"value": 95}, "runtime_key": "admission.threshold"},
+    });
+    http_filter("admission_control", "AdmissionControl", config)
+}
+
+fn adaptive_concurrency(min_rtt: Value) -> Value {
+    let controller = json!({
+        "concurrency_limit_params": {"concurrency_update_interval": "0.1s"},
+        "min_rtt_calc_params": min_rtt,
+    });
+    http_filter(
+        "adaptive_concurrency",
+        "AdaptiveConcurrency",
+        json!({"gradient_controller_config": controller}),
+    )
+}

@@ -1,0 +1,164 @@
+//! Sends a scenario's requests on schedule, whether or not earlier ones have been answered.
+
+use crate::upstream::{SERVED, script};
+use crate::{Client, Upstream, get};
+use anyhow::Result;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tidegate_model::{
+    Attempt, CLIENT_HEADER, Outcome, Record, Request, Scenario, percentile, schedule,
+};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+/// Opened to each proxy beforehand, so that light load too is spread over its workers.
+const CONNECTIONS: usize = 32;
+/// Stands for a connection that broke before it gave a status.
+const BROKEN: Outcome = Outcome::Answered(0);
+
+/// A proxy, and its share of the requests relative to the others.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub address: SocketAddr,
+    pub weight: usize,
+}
+
+impl From<SocketAddr> for Target {
+    fn from(address: SocketAddr) -> Self {
+        Self { address, weight: 1 }
+    }
+}
+
+/// One playing of a scenario. Clones share it, so one can watch while another drives.
+#[derive(Clone)]
+pub struct Run(Arc<Shared>);
+
+struct Shared {
+    scenario: Scenario,
+    requests: Vec<Request>,
+    /// Each target, repeated by its weight.
+    proxies: Vec<Client>,
+    direct: Client,
+    origin: Instant,
+    attempts: Mutex<Vec<Attempt>>,
+}
+
+impl Run {
+    /// Connects, and starts the scenario's clock here and in `upstream`. Call [`Self::drive`] next.
+    pub async fn start(
+        scenario: &Scenario,
+        seed: u64,
+        upstream: &Upstream,
+        targets: &[Target],
+    ) -> Result<Self> {
+        let mut proxies = Vec::new();
+        for target in targets {
+            proxies.extend(vec![
+                Client::new(target.address).connect(CONNECTIONS).await?;
+                target.weight
+            ]);
+        }
+        let scenario = Scenario {
+            proxies: proxies.len(),
+            ..scenario.clone()
+        };
+        let requests = schedule(&scenario, seed);
+        upstream.play(scenario.service.clone(), seed);
+        let direct = Client::new(upstream.address());
+        Ok(Self(Arc::new(Shared {
+            scenario,
+            requests,
+            proxies,
+            direct,
+            origin: Instant::now(),
+            attempts: Mutex::default(),
+        })))
+    }
+
+    /// Returns once every request has been answered or given up.
+    pub async fn drive(&self) {
+        let mut clients = JoinSet::new();
+        for (index, request) in self.0.requests.iter().enumerate() {
+            self.until(request.at).await;
+            clients.spawn(self.clone().pursue(index));
+            while clients.try_join_next().is_some() {}
+        }
+        clients.join_all().await;
+    }
+
+    /// Waits for a time on the scenario's clock.
+    pub async fn until(&self, time: f64) {
+        sleep_until(self.0.origin + Duration::from_secs_f64(time)).await;
+    }
+
+    pub fn requests(&self) -> &[Request] {
+        &self.0.requests
+    }
+
+    /// The attempts that have ended so far.
+    pub fn attempts(&self) -> Vec<Attempt> {
+        self.0.attempts.lock().unwrap().clone()
+    }
+
+    pub fn record(&self) -> Record<'_> {
+        Record::new(&self.0.scenario, &self.0.requests, self.attempts())
+    }
+
+    /// How far behind schedule 99% of requests were sent, in seconds. A busy machine shows here.
+    pub fn lag(&self) -> f64 {
+        let mut lags = vec![f64::INFINITY; self.0.requests.len()];
+        for attempt in self.attempts() {
+            let lag = &mut lags[attempt.request];
+            *lag = lag.min(attempt.sent - self.0.requests[attempt.request].at);
+        }
+        percentile(&mut lags, 0.99).unwrap_or(0.0)
+    }
+
+    /// Attempts whose connection was refused or broke.
+    pub fn broken(&self) -> usize {
+        self.attempts()
+            .iter()
+            .filter(|attempt| attempt.outcome == BROKEN)
+            .count()
+    }
+
+    fn now(&self) -> f64 {
+        self.0.origin.elapsed().as_secs_f64()
+    }
+
+    async fn pursue(self, index: usize) {
+        let request = &self.0.requests[index];
+        let group = &self.0.scenario.groups[request.group];
+        let client = request
+            .proxy
+            .map_or(&self.0.direct, |proxy| &self.0.proxies[proxy]);
+        let (id, kind) = (request.id.to_string(), script::kind_text(request.call.kind));
+        for attempts in 1.. {
+            let sent = self.now();
+            let reply = client.send(get(
+                request.call.path,
+                &[(CLIENT_HEADER, &id), (script::KIND, &kind)],
+            ));
+            let outcome = match timeout(Duration::from_secs_f64(group.timeout), reply).await {
+                Ok(Ok(reply)) if reply.headers.contains_key(SERVED) => {
+                    Outcome::Answered(reply.status())
+                }
+                Ok(Ok(_)) => Outcome::Rejected,
+                Ok(Err(_)) => BROKEN,
+                Err(_) => Outcome::TimedOut,
+            };
+            let attempt = Attempt {
+                request: index,
+                sent,
+                ended: self.now(),
+                outcome,
+            };
+            self.0.attempts.lock().unwrap().push(attempt);
+            let Some(gap) = group.retry_after(attempts, outcome) else {
+                return;
+            };
+            sleep(Duration::from_secs_f64(gap)).await;
+        }
+    }
+}
