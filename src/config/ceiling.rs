@@ -6,7 +6,7 @@ section! {
     Ceiling {
         /// Where the ceiling starts. Default: `max`, or no ceiling.
         pub rate: Option<Rate>,
-        /// Requests allowed at once at the starting rate. Default: one second's worth.
+        /// Requests allowed at once at the starting rate. Default: the count in `rate`.
         pub burst: Option<u64>,
         /// The lowest the rate may go. Default: 1, or `rate` if that is less.
         pub min: Option<Rate>,

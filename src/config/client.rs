@@ -116,7 +116,10 @@ choice! {
     }
 }
 
-section_with_terms! { Plan {} }
+section_with_terms! {
+    /// The terms a client gets. A field left out is inherited: override, then plan, then `client`.
+    Plan {}
+}
 
 section! {
     Plans {

@@ -35,7 +35,7 @@ section! {
         pub status: Option<u16>,
         /// Sent as plain text in place of the problem document.
         pub body: Option<String>,
-        /// Extra headers. They replace Tidegate's own of the same name, such as `content-type`.
+        /// Extra headers. They replace Tidegate's own of the same name; an empty value removes one.
         pub headers: Map<String>,
     }
 }

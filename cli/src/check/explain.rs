@@ -1,0 +1,283 @@
+//! Says in plain words what a config will do.
+
+use crate::words::{count, duration, number, percent, rate};
+use tidegate::config::*;
+
+/// More rules or plans than this are counted, not listed.
+const MOST_LISTED: usize = 20;
+
+pub fn config(config: &Config) -> Vec<String> {
+    match config.role {
+        Role::Controller => {
+            vec!["Moves the ceiling of every limiter that shares its vm_id.".into()]
+        }
+        Role::Status => vec![
+            "Answers every request with the status view. Keep its listener on loopback.".into(),
+        ],
+        Role::Filter => {
+            let shadow = "Shadow mode: every decision below is counted, but nothing is rejected.";
+            let mut lines = Vec::from_iter(config.shadow.then(|| shadow.into()));
+            lines.extend(clients(config));
+            lines.extend(listed(config.rules.iter().map(|r| rule(r, config)), "rule"));
+            lines.extend(capacity(config));
+            lines.extend(replies_and_reach(config));
+            lines
+        }
+    }
+}
+
+fn listed(lines: impl ExactSizeIterator<Item = String>, noun: &str) -> Vec<String> {
+    let more = lines.len().saturating_sub(MOST_LISTED);
+    let more = (more > 0).then(|| format!("And {}.", count(more, &format!("more {noun}"))));
+    lines.take(MOST_LISTED).chain(more).collect()
+}
+
+fn clients(config: &Config) -> Vec<String> {
+    let client = &config.client;
+    let base = client.terms();
+    let anonymous = terms(client.anonymous.terms().over(base));
+    if client.key.is_empty() {
+        return vec![format!(
+            "Clients are not told apart: all are `anonymous`, with {anonymous}."
+        )];
+    }
+    let mut lines = vec![
+        format!("A client is named by {}.", sources(&client.key)),
+        format!("Each client gets {}.", terms(base)),
+        match client.missing {
+            Missing::Anonymous => {
+                format!("Requests with no key count as one client, with {anonymous}.")
+            }
+            Missing::Deny => format!(
+                "Requests with no key are rejected with {}.",
+                status(&config.response.missing_key)
+            ),
+            Missing::Allow => {
+                "Requests with no key have no quota, but count against the ceiling.".into()
+            }
+        },
+    ];
+    if let Some(plans) = &config.plans {
+        lines.push(format!(
+            "A client's plan is named by {}.",
+            sources(&plans.from)
+        ));
+        let plan = |(name, plan): &(String, Plan)| {
+            format!("Plan `{name}` gets {}.", terms(plan.terms().over(base)))
+        };
+        lines.extend(listed(plans.terms.0.iter().map(plan), "plan"));
+    }
+    if !config.overrides.is_empty() {
+        lines.push(format!(
+            "Overrides change the terms of {}.",
+            count(config.overrides.len(), "client")
+        ));
+    }
+    lines
+}
+
+fn sources(sources: &[KeySource]) -> String {
+    Vec::from_iter(sources.iter().map(source)).join(", or else ")
+}
+
+fn source(key: &KeySource) -> String {
+    if let Some(name) = &key.header {
+        format!("the header `{}`", name.to_ascii_lowercase())
+    } else if let Some(claim) = &key.jwt_claim {
+        format!("the verified JWT claim `{}`", claim.0.join(" > "))
+    } else if let Some(claim) = &key.unverified_jwt_claim {
+        format!(
+            "the JWT claim `{}` (unverified: callers can forge it)",
+            claim.0.join(" > ")
+        )
+    } else if let Some(name) = &key.query {
+        format!("the query parameter `{name}`")
+    } else if let Some(name) = &key.cookie {
+        format!("the cookie `{name}`")
+    } else if let Some(address) = &key.address {
+        let (v4, v6) = (
+            address.ipv4_prefix.unwrap_or(32),
+            address.ipv6_prefix.unwrap_or(64),
+        );
+        format!("its address (IPv4 /{v4}, IPv6 /{v6})")
+    } else if key.peer_identity {
+        "its mTLS identity".into()
+    } else {
+        Vec::from_iter(key.all.iter().map(source)).join(" together with ")
+    }
+}
+
+fn terms(terms: Terms) -> String {
+    let mut parts = vec![quota(terms).unwrap_or("no quota".into())];
+    parts.extend(extras(terms));
+    parts.join(", ")
+}
+
+fn quota(terms: Terms) -> Option<String> {
+    if terms.burst == Some(0) {
+        return Some("nothing (blocked)".into());
+    }
+    let sustained = terms.rate.map(|sustained| {
+        let burst = terms
+            .burst
+            .map_or(sustained.default_burst(), |burst| burst as f64);
+        format!("{} in bursts of up to {burst}", rate(sustained))
+    });
+    let windows = terms.windows.unwrap_or_default().iter().copied().map(rate);
+    let parts = Vec::from_iter(sustained.into_iter().chain(windows));
+    (!parts.is_empty()).then(|| parts.join(" and "))
+}
+
+fn extras(terms: Terms) -> impl Iterator<Item = String> {
+    let extras = [
+        terms
+            .max_in_flight
+            .map(|most| format!("at most {most} in flight")),
+        terms.weight.map(|weight| format!("weight {weight}")),
+        terms
+            .priority
+            .map(|priority| format!("{priority:?} priority").to_lowercase()),
+    ];
+    extras.into_iter().flatten()
+}
+
+fn rule(rule: &Rule, config: &Config) -> String {
+    let keyed = !rule.key.is_empty();
+    let inherited = quota(config.client.terms()).filter(|_| keyed);
+    let quota = quota(rule.terms()).or(inherited);
+    let effects = [
+        rule.exempt.then(|| "never rejected".into()),
+        keyed.then(|| format!("a client is named by {}", sources(&rule.key))),
+        quota.map(|quota| format!("each client gets {quota}, apart from its other requests")),
+        rule.cost.map(|cost| format!("a request counts as {cost}")),
+        rule.shadow.then(|| "in shadow mode".into()),
+    ];
+    let mut effects = Vec::from_iter(effects.into_iter().flatten().chain(extras(rule.terms())));
+    if effects.is_empty() {
+        effects.push("the client's usual terms".into());
+    }
+    format!(
+        "Rule `{}` ({}): {}.",
+        rule.name,
+        conditions(&rule.matches),
+        effects.join("; ")
+    )
+}
+
+fn conditions(matches: &Match) -> String {
+    let lists = [
+        ("route", &matches.route),
+        ("host", &matches.host),
+        ("method", &matches.method),
+        ("path starts with", &matches.path_prefix),
+        ("from", &matches.address),
+    ];
+    let mut parts: Vec<_> = (lists.iter())
+        .filter(|(_, list)| !list.0.is_empty())
+        .map(|(name, list)| format!("{name} {}", list.0.join(" or ")))
+        .collect();
+    // The value may be a secret.
+    parts.extend(
+        (matches.header.iter())
+            .map(|header| format!("header `{}`", header.name.to_ascii_lowercase())),
+    );
+    if parts.is_empty() {
+        "every request".into()
+    } else {
+        parts.join(", ")
+    }
+}
+
+fn capacity(config: &Config) -> Vec<String> {
+    let (ceiling, adapt) = (config.ceiling.clone().unwrap_or_default(), &config.adapt);
+    let whose = match ceiling.per {
+        Per::Cluster => "Each upstream cluster",
+        Per::Limiter => "All traffic together",
+    };
+    let start = (ceiling.rate.or(ceiling.max)).map(|start| {
+        format!(
+            "{} in bursts of up to {}",
+            rate(start),
+            number(ceiling.burst_at(start.per_second()))
+        )
+    });
+    let floor = number(ceiling.min());
+    let range = match ceiling.max {
+        Some(max) => format!("stays between {floor}/s and {}", rate(max)),
+        None => format!("stays at or above {floor}/s"),
+    };
+    let mut lines = vec![match (start, adapt.policy) {
+        (Some(start), Policy::Off) => format!("{whose} has a fixed ceiling of {start}."),
+        (None, Policy::Off) => "There is no ceiling.".into(),
+        (Some(start), _) => format!("{whose} has a ceiling that starts at {start}, and {range}."),
+        (None, _) => {
+            format!("{whose} has no ceiling until the upstream struggles; then it {range}.")
+        }
+    }];
+    if adapt.policy != Policy::Off {
+        lines.push(adaptation(adapt));
+    }
+    lines.extend(config.queue.iter().map(|queue| {
+        let (length, wait) = (
+            count(queue.max_length(), "request"),
+            duration(queue.max_wait()),
+        );
+        format!("Up to {length} may wait up to {wait} for room under the ceiling.")
+    }));
+    lines
+}
+
+fn adaptation(adapt: &Adapt) -> String {
+    let mut signs = vec![
+        if adapt.latency_p95.is_none() && adapt.policy == Policy::Auto {
+            "latency well above normal".into()
+        } else {
+            format!("p95 above {}", duration(adapt.slow_after()))
+        },
+        format!("errors above {}", percent(adapt.error_rate())),
+    ];
+    signs.extend(adapt.upstream_stats.iter().map(|stats| {
+        let (limit, admin) = (percent(adapt.saturation()), &stats.admin_cluster);
+        format!("saturation above {limit} (read through the cluster `{admin}`)")
+    }));
+    let how = match adapt.policy {
+        Policy::Step => format!("takes a step every {}", duration(adapt.interval())),
+        _ => "follows what the upstream can deliver".into(),
+    };
+    format!("The ceiling {how}. Trouble is {}.", signs.join(", or "))
+}
+
+fn status(rejection: &Rejection) -> u16 {
+    rejection.status.unwrap_or(429)
+}
+
+fn replies_and_reach(config: &Config) -> Vec<String> {
+    let (quota, capacity) = (
+        status(&config.response.quota),
+        status(&config.response.capacity),
+    );
+    let mut lines = vec![format!(
+        "A request over quota gets {quota}; one over the ceiling gets {capacity}."
+    )];
+    if !config.exempt_paths.is_empty() {
+        lines.push(format!(
+            "Never rejected: {}.",
+            config.exempt_paths.join(", ")
+        ));
+    }
+    let scope = config.ceiling.as_ref().and_then(|ceiling| ceiling.scope);
+    lines.push(match (&config.fleet, scope) {
+        (None, _) => {
+            "Limits are per replica: without `fleet`, 3 proxies admit 3 times as much.".into()
+        }
+        (Some(fleet), Some(Scope::Fleet)) => format!(
+            "Proxies share the quotas and the ceiling through the cluster `{}`.",
+            fleet.cluster
+        ),
+        (Some(fleet), _) => format!(
+            "Proxies share the quotas through the cluster `{}`; the ceiling is per replica.",
+            fleet.cluster
+        ),
+    });
+    lines
+}

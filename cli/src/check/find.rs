@@ -1,0 +1,230 @@
+//! Finds plugin configs: bare, or inside Envoy configs and Kubernetes manifests.
+
+use super::text::{Fault, Place, Text, without_position};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+use std::path::Path;
+use std::rc::Rc;
+use tidegate::config::ConfigError;
+use tidegate::digest::SECRET_VARIABLE;
+
+/// Top-level fields of the files that embed a config. Tidegate has none of these names.
+const WRAPPER_FIELDS: &[&str] = &[
+    "apiVersion",
+    "kind",
+    "spec",
+    "admin",
+    "node",
+    "static_resources",
+    "staticResources",
+    "dynamic_resources",
+    "dynamicResources",
+    "bootstrap_extensions",
+    "resources",
+    "configs",
+];
+
+pub struct Found {
+    /// What the module would be given.
+    pub json: Result<String, Fault>,
+    /// None for a config that stands alone.
+    pub plugin: Option<Plugin>,
+    root: Place,
+    /// The JSON as written, when it was not converted from YAML.
+    written: Option<Rc<Text>>,
+}
+
+/// How the proxy is told to run the module.
+pub struct Plugin {
+    pub is_ours: bool,
+    pub has_secret: bool,
+    pub fails_open: bool,
+    pub runs_before_jwt: bool,
+    line: Option<usize>,
+}
+
+impl Found {
+    fn written(text: Rc<Text>) -> Self {
+        Self {
+            json: Ok(text.text.clone()),
+            plugin: None,
+            root: text.root(0),
+            written: Some(text),
+        }
+    }
+
+    fn converted(root: Place, config: &Value) -> Self {
+        let json = Ok(if config.is_null() {
+            String::new()
+        } else {
+            config.to_string()
+        });
+        Self {
+            json,
+            plugin: None,
+            root,
+            written: None,
+        }
+    }
+
+    fn unreadable(root: Place, message: &str) -> Self {
+        let json = Err(Fault::new(root.line(), message));
+        Self {
+            json,
+            plugin: None,
+            root,
+            written: None,
+        }
+    }
+
+    pub fn line(&self) -> Option<usize> {
+        self.plugin.as_ref()?.line
+    }
+
+    pub fn line_of_field(&self, path: &str) -> Option<usize> {
+        self.root.field(path).line().or(self.line())
+    }
+
+    pub fn line_of(&self, error: &ConfigError) -> Option<usize> {
+        match (&self.written, without_position(&error.message).1) {
+            (Some(text), Some(line)) => text.file_line(line),
+            _ => self.line_of_field(&error.path),
+        }
+    }
+}
+
+/// Every wasm plugin's config, in the file's order. Never empty.
+pub fn configs(text: Rc<Text>, path: &Path) -> Result<Vec<Found>, Fault> {
+    let is_json = match path.extension().and_then(|end| end.to_str()) {
+        Some("json") => true,
+        Some("yaml" | "yml") => false,
+        _ => text.looks_like_json(),
+    };
+    let documents = if is_json {
+        vec![text.json()?]
+    } else {
+        text.yaml()?
+    };
+    let mut found = Vec::new();
+    for (index, document) in documents.iter().enumerate() {
+        let before = found.len();
+        search(document, document, text.root(index), &mut found)?;
+        let wraps = WRAPPER_FIELDS.iter().any(|f| document.get(f).is_some());
+        if found.len() == before && !wraps && !document.is_null() {
+            found.push(if is_json {
+                Found::written(text.clone())
+            } else {
+                Found::converted(text.root(index), document)
+            });
+        }
+    }
+    if found.is_empty() {
+        return Err(Fault::new(
+            None,
+            "holds no Tidegate config and no wasm plugin",
+        ));
+    }
+    // The user says that one is here. If none is named so, it may be any of them.
+    if !found.iter().flat_map(|f| &f.plugin).any(|p| p.is_ours) {
+        (found.iter_mut().flat_map(|f| &mut f.plugin)).for_each(|p| p.is_ours = true);
+    }
+    found.sort_by_key(Found::line);
+    Ok(found)
+}
+
+fn search(value: &Value, document: &Value, at: Place, found: &mut Vec<Found>) -> Result<(), Fault> {
+    if let Some(plugin) = plugin(value, document, &at) {
+        found.push(plugin);
+        return Ok(());
+    }
+    match value {
+        Value::Object(fields) => (fields.iter())
+            // kubectl keeps a stale copy of the whole manifest in an annotation.
+            .filter(|(name, _)| *name != "metadata")
+            .try_for_each(|(name, field)| search(field, document, at.field(name), found)),
+        Value::Array(items) => items.iter().enumerate().try_for_each(|(index, item)| {
+            let document = if item.get("kind").is_some() {
+                item
+            } else {
+                document
+            };
+            search(item, document, at.item(index), found)
+        }),
+        // A whole Envoy config as a string, as in a ConfigMap.
+        Value::String(text)
+            if text.contains("envoy.extensions.")
+                && text.contains(".wasm.v3.")
+                && text.contains(':') =>
+        {
+            let text = at.open(text);
+            (text.yaml()?.iter().enumerate())
+                .try_for_each(|(index, inner)| search(inner, inner, text.root(index), found))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// `value`'s config, if it is the settings of one wasm plugin.
+fn plugin(value: &Value, document: &Value, at: &Place) -> Option<Found> {
+    let has = |field: &str| value.get(field).is_some();
+    let in_istio = matches!(
+        document["kind"].as_str(),
+        Some("WasmPlugin" | "TrafficExtension")
+    );
+    let (field, own_manifest) = if has("pluginConfig") || in_istio && has("url") {
+        ("pluginConfig", document)
+    } else if has("vm_config") || has("vmConfig") {
+        ("configuration", &Value::Null)
+    } else if value["code"]["type"].is_string() {
+        ("config", &Value::Null)
+    } else {
+        return None;
+    };
+    let config = match field {
+        "configuration" => protobuf_any(&value[field], at.field(field)),
+        _ => Found::converted(at.field(field), &value[field]),
+    };
+    let mut settings = value.clone();
+    settings.as_object_mut()?.remove(field);
+    let mentions = format!("{settings}{}", own_manifest["metadata"]["name"]);
+    let any_is = |fields: &[&str], wanted: Value| fields.iter().any(|f| value[f] == wanted);
+    let plugin = Plugin {
+        is_ours: mentions.to_lowercase().contains("tidegate"),
+        has_secret: mentions.contains(SECRET_VARIABLE),
+        fails_open: any_is(&["fail_open", "failOpen"], true.into())
+            || any_is(
+                &["failure_policy", "failurePolicy", "failStrategy"],
+                "FAIL_OPEN".into(),
+            ),
+        runs_before_jwt: own_manifest["spec"]["phase"] == "AUTHN",
+        line: at.field(field).line(),
+    };
+    Some(Found {
+        plugin: Some(plugin),
+        ..config
+    })
+}
+
+/// Envoy's `configuration`, which names its own type.
+fn protobuf_any(any: &Value, at: Place) -> Found {
+    let kind = any["@type"].as_str().and_then(|url| url.rsplit('/').next());
+    let (value, inside) = (&any["value"], at.field("value"));
+    match (kind, value) {
+        _ if any.is_null() => Found::converted(at, any),
+        (Some("google.protobuf.StringValue"), Value::String(text)) => {
+            Found::written(inside.open(text))
+        }
+        (Some("google.protobuf.BytesValue"), Value::String(text)) => {
+            match BASE64_STANDARD.decode(text.trim()) {
+                Ok(bytes) => Found::written(inside.open(&String::from_utf8_lossy(&bytes))),
+                Err(error) => Found::unreadable(inside, &format!("not valid base64: {error}")),
+            }
+        }
+        (Some("google.protobuf.Struct"), Value::Object(_)) => Found::converted(inside, value),
+        _ => Found::unreadable(
+            at,
+            "configuration: needs \"@type\": type.googleapis.com/google.protobuf.StringValue, \
+             and the JSON as a string in `value: |`",
+        ),
+    }
+}

@@ -1,0 +1,99 @@
+//! `tidegate check`: validates every config in a file with the module's own code.
+
+mod explain;
+mod find;
+mod hint;
+mod text;
+
+use crate::words::printable;
+use anyhow::{Result, anyhow};
+use find::Found;
+use std::path::Path;
+use text::{Fault, Text};
+use tidegate::config::{Config, KeySource, Role};
+use tidegate::digest::SECRET_VARIABLE;
+
+/// A description or an error for each config in the file.
+pub fn file(path: &Path) -> Vec<Result<String>> {
+    let at = |line: Option<usize>| match line {
+        Some(line) => format!("{}:{line}", path.display()),
+        None => path.display().to_string(),
+    };
+    let refusal = |fault: Fault| anyhow!("{}: {}", at(fault.line), fault.message);
+    let configs = crate::read_text(path)
+        .map_err(|error| Fault::new(None, error))
+        .and_then(|text| find::configs(Text::new(text), path));
+    match configs {
+        Ok(configs) => (configs.iter())
+            .map(|found| {
+                let lines = describe(found).map_err(refusal)?;
+                let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
+                Ok(format!("{}: {}", at(found.line()), lines.join("\n  ")))
+            })
+            .collect(),
+        Err(fault) => vec![Err(refusal(fault))],
+    }
+}
+
+fn describe(found: &Found) -> Result<Vec<String>, Fault> {
+    if found.plugin.as_ref().is_some_and(|plugin| !plugin.is_ours) {
+        return Ok(vec!["skipped: this plugin never mentions tidegate".into()]);
+    }
+    let json = found.json.as_ref().map_err(Fault::clone)?;
+    let config = Config::parse(json.as_bytes()).map_err(|error| {
+        let line = found.line_of(&error);
+        Fault::new(line, hint::improve(error, json))
+    })?;
+    let mut lines = vec!["valid".into()];
+    lines.extend(explain::config(&config));
+    if let Some(field) = config.needs_secret() {
+        let needs = format!("needs {SECRET_VARIABLE} in the VM's environment");
+        if found
+            .plugin
+            .as_ref()
+            .is_some_and(|plugin| !plugin.has_secret)
+        {
+            let message = format!("{field}: {needs}, and this plugin does not pass it");
+            return Err(Fault::new(found.line_of_field(&field), message));
+        }
+        lines.push(format!(
+            "`{field}` {needs}; the module refuses the config without it."
+        ));
+    }
+    if config.role == Role::Filter {
+        lines.extend(warnings(&config, found).map(|warning| format!("warning: {warning}")));
+    }
+    Ok(lines)
+}
+
+fn warnings(config: &Config, found: &Found) -> impl Iterator<Item = &'static str> {
+    let plugin = found.plugin.as_ref();
+    let verified = |source: &KeySource| source.jwt_claim.is_some() || source.peer_identity;
+    let invented = |source: &KeySource| !verified(source) && source.address.is_none();
+    let mut fallbacks = config.client.key.iter().skip_while(|key| !verified(key));
+    let warnings = [
+        (
+            config.exempt_paths.is_empty() && !config.rules.iter().any(|rule| rule.exempt),
+            "nothing is exempt, so health checks can be rejected; set `exempt_paths`",
+        ),
+        (
+            fallbacks.any(|source| source.all.is_empty() && invented(source)),
+            "`client.key` falls back from a verified key to one that a caller can invent",
+        ),
+        (
+            (config.plans.iter().flat_map(|plans| &plans.from))
+                .any(|source| source.all.is_empty() && invented(source)),
+            "a caller can choose its own plan, unless a filter in front sets `plans.from`",
+        ),
+        (
+            plugin.is_some_and(|plugin| !plugin.fails_open),
+            "the plugin does not fail open, so traffic stops if the module cannot load or run",
+        ),
+        (
+            plugin.is_some_and(|plugin| plugin.runs_before_jwt)
+                && config.key_sources().any(|key| key.jwt_claim.is_some()),
+            "phase AUTHN runs before tokens are verified, so `jwt_claim` finds nothing; use STATS",
+        ),
+    ];
+    (warnings.into_iter()).filter_map(|(applies, warning)| applies.then_some(warning))
+}

@@ -1,0 +1,153 @@
+//! `tidegate status`: the status view as tables.
+
+use crate::words::{duration, number, percent, printable};
+use crate::{STDIN, read_text};
+use anyhow::{Context, Result};
+use comfy_table::{Table, presets};
+use std::time::Duration;
+use tidegate::status::{ClientStatus, LimiterStatus, Status, UpstreamStatus};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub fn show(url: &str) -> Result<String> {
+    let json = if url == STDIN {
+        read_text(STDIN.as_ref())?
+    } else {
+        fetch(url).with_context(|| format!("cannot read {url}"))?
+    };
+    let status: Status = serde_json::from_str(&json).context(
+        r#"that is not Tidegate's status view, which a filter with {"role": "status"} serves"#,
+    )?;
+    let mut parts = vec![format!("Tidegate {}", printable(&status.version))];
+    if status.limiters.is_empty() {
+        parts.push("No limiter shares this status filter's vm_id.".into());
+    }
+    parts.extend(status.limiters.iter().flat_map(limiter));
+    Ok(parts.join("\n\n"))
+}
+
+fn fetch(url: &str) -> Result<String> {
+    let scheme = if url.contains("://") { "" } else { "http://" };
+    // The view is on loopback or behind a port-forward, where a web proxy cannot reach it.
+    let request = ureq::get(format!("{scheme}{url}")).config().proxy(None);
+    let mut response = request.timeout_global(Some(TIMEOUT)).build().call()?;
+    Ok(response.body_mut().read_to_string()?)
+}
+
+fn limiter(limiter: &LimiterStatus) -> impl Iterator<Item = String> {
+    let mode = if limiter.shadow {
+        "in shadow mode, rejecting nothing"
+    } else {
+        "enforcing"
+    };
+    let heading = printable(&format!(
+        "Limiter {}: {mode}. Its controller ran {} ago, in the {}.",
+        limiter.name,
+        duration(limiter.controller.age),
+        limiter.controller.run_by
+    ));
+    let parts = [
+        Some(heading),
+        upstreams(&limiter.upstreams),
+        changes(&limiter.upstreams),
+        clients("HEAVIEST", &limiter.heaviest),
+        clients("MOST REJECTED", &limiter.most_rejected),
+    ];
+    parts.into_iter().flatten()
+}
+
+fn upstreams(upstreams: &[UpstreamStatus]) -> Option<String> {
+    let known = |value: Option<f64>, show: fn(f64) -> String| value.map_or("unknown".into(), show);
+    let rows = upstreams.iter().map(|upstream| {
+        let limit = upstream.in_flight_limit.map(f64::round);
+        let limit = limit.map_or(String::new(), |limit| format!(" of {limit}"));
+        [
+            cluster(upstream),
+            upstream.state.clone(),
+            ceiling(upstream.ceiling),
+            format!("{}{limit}", upstream.in_flight),
+            upstream.queued.to_string(),
+            known(upstream.signals.latency_p95, duration),
+            known(upstream.signals.normal_latency, duration),
+            known(upstream.signals.error_rate, percent),
+            known(upstream.signals.saturation, percent),
+        ]
+    });
+    let header = [
+        "UPSTREAM",
+        "STATE",
+        "CEILING",
+        "IN FLIGHT",
+        "QUEUED",
+        "P95",
+        "NORMAL",
+        "ERRORS",
+        "SATURATION",
+    ];
+    table(header, rows)
+}
+
+fn changes(upstreams: &[UpstreamStatus]) -> Option<String> {
+    let mut changes: Vec<_> = upstreams
+        .iter()
+        .flat_map(|upstream| {
+            upstream
+                .changes
+                .iter()
+                .map(move |change| (upstream, change))
+        })
+        .collect();
+    changes.sort_by(|(_, a), (_, b)| a.ago.total_cmp(&b.ago));
+    let rows = changes.into_iter().map(|(upstream, change)| {
+        [
+            format!("{} ago", duration(change.ago)),
+            cluster(upstream),
+            ceiling(change.from),
+            ceiling(change.to),
+            change.reason.clone(),
+        ]
+    });
+    table(["CHANGED", "UPSTREAM", "FROM", "TO", "WHY"], rows)
+}
+
+fn clients(title: &str, clients: &[ClientStatus]) -> Option<String> {
+    let rows = clients.iter().map(|client| {
+        [
+            client.digest.clone(),
+            client.source.clone(),
+            client.key.clone().unwrap_or("-".into()),
+            per_second(client.requests),
+            per_second(client.rejected),
+        ]
+    });
+    table([title, "SOURCE", "KEY", "REQUESTS", "REJECTED"], rows)
+}
+
+fn cluster(upstream: &UpstreamStatus) -> String {
+    match upstream.cluster.as_str() {
+        "" => "-".into(),
+        name => name.into(),
+    }
+}
+
+fn per_second(rate: f64) -> String {
+    format!("{}/s", number(rate))
+}
+
+fn ceiling(rate: Option<f64>) -> String {
+    rate.map_or("none".into(), per_second)
+}
+
+/// None when there are no rows.
+fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Option<String> {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header);
+    table.add_rows(rows.map(|row| row.map(|cell| printable(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    (!table.is_empty()).then(|| table.trim_fmt())
+}

@@ -1,0 +1,70 @@
+use crate::{assert_says, run, tidegate};
+use tidegate::digest::Secret;
+use tidegate::status::*;
+
+#[test]
+fn shows_the_view_with_unknowns_named_and_keys_kept_as_text() {
+    let upstream = UpstreamStatus {
+        cluster: "api".into(),
+        ceiling: Some(412.345),
+        signals: SignalsStatus {
+            latency_p95: Some(0.4123),
+            ..Default::default()
+        },
+        changes: vec![ChangeStatus {
+            ago: 90.0,
+            from: None,
+            to: Some(412.345),
+            reason: "p95 412ms".into(),
+        }],
+        ..Default::default()
+    };
+    let client = ClientStatus {
+        key: Some("ann\u{1b}[2J\nbob".into()),
+        ..Default::default()
+    };
+    let limiter = LimiterStatus {
+        upstreams: vec![upstream],
+        heaviest: vec![client],
+        ..Default::default()
+    };
+    let view = Status {
+        limiters: vec![limiter],
+        ..Default::default()
+    };
+    let said = run(
+        &mut tidegate(&["status", "-"]),
+        serde_json::to_vec(&view).unwrap(),
+    )
+    .unwrap();
+    assert_says(
+        &said,
+        &[
+            "412/s",
+            "412ms  unknown",
+            "1m 30s ago  api",
+            r"ann\u{1b}[2J\nbob",
+        ],
+    );
+    assert!(!said.contains("MOST REJECTED"));
+}
+
+#[test]
+fn another_page_is_not_taken_for_the_view() {
+    let error = run(&mut tidegate(&["status", "-"]), "<html>").unwrap_err();
+    assert_says(&error, &["not Tidegate's status view"]);
+}
+
+#[test]
+fn digest_matches_the_module_and_needs_its_secret() {
+    let expected = format!("{}\n", Secret::new(b"s3").digest(b"ann"));
+    for (key, input) in [("ann", ""), ("-", "\u{feff}ann\r\n")] {
+        let said = run(
+            tidegate(&["digest", key]).env("TIDEGATE_SECRET", "s3\n"),
+            input,
+        );
+        assert_eq!(said, Ok(expected.clone()));
+    }
+    let error = run(&mut tidegate(&["digest", "ann"]), "").unwrap_err();
+    assert_says(&error, &["set TIDEGATE_SECRET"]);
+}
