@@ -32,15 +32,21 @@ dist/tidegate.wasm: target/$(WASM_TARGET)/module/tidegate_plugin.wasm plugin/exp
 	wasm-opt -O2 --strip-producers $@.tmp -o $@.tmp
 	@mv $@.tmp $@
 
-test: test-core
+test: test-core test-wasm
 
 test-core: rust
 	cargo test --locked --workspace --exclude tidegate-plugin --exclude tidegate-tests
+
+test-wasm: rust
+	@scripts/tool node wasm-test-runner
+	CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_RUNNER=wasm-bindgen-test-runner \
+		cargo test --locked -p tidegate --lib --target $(WASM_TARGET)
 
 lint: rust
 	@scripts/tool shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked -p tidegate-plugin --target $(WASM_TARGET) -- -D warnings
 	shellcheck .ci/run $$(grep -rl '^#!/usr/bin/env bash' scripts)
 
 include $(wildcard mk/*.mk)

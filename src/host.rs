@@ -3,6 +3,9 @@
 /// A time on the host's monotonic clock, or a span of it.
 pub type Seconds = f64;
 
+/// A shared value and its compare-and-swap token.
+pub type Versioned = (Vec<u8>, u32);
+
 pub type MetricId = u32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,8 +25,7 @@ pub struct Call {
 }
 
 pub trait Host {
-    /// A shared value and its compare-and-swap token.
-    fn get(&self, key: &[u8]) -> Option<(Vec<u8>, u32)>;
+    fn get(&self, key: &[u8]) -> Option<Versioned>;
 
     /// Stores `value` if the key is absent or its token is still `cas`.
     fn set(&self, key: &[u8], value: &[u8], cas: u32) -> bool;

@@ -10,12 +10,35 @@
 )]
 
 pub mod config;
+mod control;
 pub mod digest;
+pub mod filter;
+pub mod gate;
 pub mod host;
+pub mod limiter;
 pub mod memory_host;
+pub mod request;
+pub mod service;
+mod shared;
 pub mod status;
+mod table;
+mod telemetry;
 #[cfg(test)]
 mod testing;
 pub mod upstream_stats;
 
+pub use telemetry::printable;
+
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// How often a root ticks, by what it is doing.
+pub mod tick {
+    use crate::host::Seconds;
+
+    /// Queued requests are released on the tick, so this is how even their stream is.
+    pub const QUEUEING: Seconds = 0.003;
+    /// Samples reach the controller, and its limits the workers, within two of these.
+    pub const BUSY: Seconds = 0.025;
+    /// An idle controller notices new traffic within this.
+    pub const CONTROLLING: Seconds = 0.1;
+}

@@ -1,6 +1,6 @@
 //! A host in memory, for tests and simulations.
 
-use crate::host::{Call, Host, MetricId, MetricKind, Seconds};
+use crate::host::{Call, Host, MetricId, MetricKind, Seconds, Versioned};
 use hashbrown::HashMap;
 use siphasher::sip::SipHasher13;
 use std::cell::{Cell, RefCell};
@@ -9,7 +9,7 @@ type Hook = Box<dyn FnMut()>;
 
 #[derive(Default)]
 pub struct MemoryHost {
-    pub data: RefCell<HashMap<Vec<u8>, (Vec<u8>, u32)>>,
+    pub data: RefCell<HashMap<Vec<u8>, Versioned>>,
     pub properties: RefCell<HashMap<Vec<u8>, Vec<u8>>>,
     pub env: RefCell<HashMap<String, Vec<u8>>>,
     /// Calls made so far. A call's token is its index.
@@ -43,7 +43,7 @@ impl MemoryHost {
 }
 
 impl Host for MemoryHost {
-    fn get(&self, key: &[u8]) -> Option<(Vec<u8>, u32)> {
+    fn get(&self, key: &[u8]) -> Option<Versioned> {
         self.data.borrow().get(key).cloned()
     }
 

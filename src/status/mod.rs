@@ -3,3 +3,107 @@
 mod view;
 
 pub use view::*;
+
+use crate::config::Config;
+use crate::control::board::{self, Board, LIMITERS};
+use crate::control::governor::State;
+use crate::control::journal::rounded;
+use crate::digest::Digest;
+use crate::gate::{GATES, Gate};
+use crate::host::{Host, Seconds};
+use crate::limiter::heavy::{self, Hitter, RANKED};
+use crate::shared::Shared;
+use crate::telemetry::cluster_label;
+use std::rc::Rc;
+
+/// A limiter whose filters have been gone this long is left out.
+const GONE: Seconds = 10.0;
+
+pub fn collect(host: &Rc<dyn Host>, now: Seconds) -> Status {
+    let names = Shared::process_wide(host.clone()).names(LIMITERS);
+    let limiters = names
+        .into_iter()
+        .filter_map(|name| limiter(&Shared::new(host.clone(), &name), name, now));
+    Status {
+        version: crate::VERSION.into(),
+        limiters: limiters.collect(),
+    }
+}
+
+fn finite(value: f64) -> Option<f64> {
+    value.is_finite().then(|| rounded(value))
+}
+
+fn limiter(shared: &Shared, name: String, now: Seconds) -> Option<LimiterStatus> {
+    let board: Board = shared.read(&board::key(shared));
+    if now - board.head.config.seen > GONE {
+        return None;
+    }
+    let lease = board.head.lease;
+    let ranking = heavy::ranking(shared, now);
+    let ranked = |score: fn(&Hitter) -> f64| {
+        let client = |hitter: &Hitter| ClientStatus {
+            source: hitter.source(),
+            digest: Digest(hitter.digest).to_string(),
+            key: hitter.key(),
+            requests: rounded(hitter.requests / ranking.head.span),
+            rejected: rounded(hitter.rejected / ranking.head.span),
+        };
+        heavy::top(&ranking.first, RANKED, score)
+            .iter()
+            .map(client)
+            .collect()
+    };
+    Some(LimiterStatus {
+        name,
+        shadow: Config::parse(&shared.read_bytes(&board::config_key(shared)))
+            .is_ok_and(|config| config.shadow),
+        controller: ControllerStatus {
+            run_by: if lease.is_service != 0 {
+                "service"
+            } else {
+                "filter"
+            }
+            .into(),
+            age: rounded((now - lease.renewed).max(0.0)),
+        },
+        upstreams: shared
+            .names(GATES)
+            .iter()
+            .map(|cluster| upstream(shared, cluster, now))
+            .collect(),
+        heaviest: ranked(|hitter| hitter.requests),
+        most_rejected: ranked(|hitter| hitter.rejected),
+    })
+}
+
+fn upstream(shared: &Shared, cluster: &str, now: Seconds) -> UpstreamStatus {
+    let state = State::read(shared, cluster);
+    let gate = Gate::read(shared, &Gate::key(shared, cluster));
+    let changes = state
+        .journal
+        .0
+        .iter()
+        .filter(|change| change.at > 0.0)
+        .map(|change| ChangeStatus {
+            ago: rounded((now - change.at).max(0.0)),
+            from: finite(change.from),
+            to: finite(change.to),
+            reason: change.cause.to_string(),
+        });
+    UpstreamStatus {
+        cluster: cluster_label(cluster),
+        state: state.condition().name().into(),
+        ceiling: finite(gate.head.limits.rate),
+        in_flight: gate.in_flight(),
+        in_flight_limit: finite(gate.head.limits.load),
+        queued: gate.queued() as u32,
+        signals: SignalsStatus {
+            latency_p95: state.signals.latency_p95().map(rounded),
+            normal_latency: state.auto.normal_latency().map(rounded),
+            error_rate: state.signals.error_rate().map(rounded),
+            saturation: state.signals.saturation().map(rounded),
+        },
+        changes: changes.collect(),
+    }
+}

@@ -1,10 +1,13 @@
 //! The proxies that the command line can name.
 
 use crate::ideal::best_run;
+use crate::tidegate::Tidegate;
 use crate::{Fixed, Run, Trial};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Contender {
+    /// Tidegate with its default policy
+    Auto,
     /// No limit of any kind
     AdmitAll,
     /// Quotas, and a rate fixed at 95% of the healthy capacity
@@ -18,6 +21,7 @@ pub enum Contender {
 impl Contender {
     pub fn run(self, trial: &Trial) -> Run {
         match self {
+            Self::Auto => trial.run(Tidegate::new),
             Self::AdmitAll => trial.run(|_| Fixed::default()),
             Self::Static => trial.run(Fixed::rate),
             Self::Breaker => trial.run(Fixed::concurrency),

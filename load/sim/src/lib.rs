@@ -7,6 +7,7 @@ mod fleet;
 mod ideal;
 mod proxy;
 pub mod report;
+mod tidegate;
 mod trial;
 mod world;
 

@@ -19,7 +19,7 @@ struct Options {
     /// The number of the first world
     #[arg(long, default_value_t = 0)]
     first_world: u32,
-    #[arg(long, value_enum, default_value_t = Contender::Static)]
+    #[arg(long, value_enum, default_value_t = Contender::Auto)]
     proxy: Contender,
     /// Give the limiter no quota, ceiling or targets
     #[arg(long)]

@@ -1,0 +1,127 @@
+//! The contexts of single requests.
+
+use crate::abi::{self, HeaderMap};
+use crate::root::Running;
+use crate::{envoy, header_map};
+use proxy_wasm::traits::{Context, HttpContext};
+use proxy_wasm::types::Action as Next;
+use std::cell::RefCell;
+use std::rc::Rc;
+use tidegate::limiter::{Action, Ruling};
+use tidegate::request::Headers;
+
+/// Envoy puts this in the filter state as `wasm.tidegate`, for the access log.
+const RULING_PROPERTY: &str = "tidegate";
+
+/// Carries out an action on the current request, and says whether the request goes on.
+pub fn apply(action: Action) -> bool {
+    match action {
+        Action::Continue(ruling) => {
+            if ruling != Ruling::PLAIN {
+                abi::set_property(RULING_PROPERTY, &ruling.text());
+            }
+            true
+        }
+        Action::Pause => false,
+        Action::Reject(reply) => {
+            let headers = header_map::encode(&reply.headers);
+            abi::send_response(
+                reply.status,
+                &reply.details,
+                &headers,
+                reply.body.as_bytes(),
+                reply.grpc_status,
+            );
+            false
+        }
+    }
+}
+
+pub struct Limited {
+    pub id: u32,
+    pub running: Rc<RefCell<Running>>,
+}
+
+impl Context for Limited {}
+
+impl HttpContext for Limited {
+    fn on_http_request_headers(&mut self, _: usize, _: bool) -> Next {
+        let map = abi::headers(HeaderMap::Request);
+        let running = &mut *self.running.borrow_mut();
+        let action =
+            running
+                .filter
+                .request(self.id, Headers(&header_map::decode(&map)), abi::now());
+        running.ticker.set(running.filter.tick_period());
+        if apply(action) {
+            Next::Continue
+        } else {
+            Next::Pause
+        }
+    }
+
+    fn on_http_response_headers(&mut self, _: usize, _: bool) -> Next {
+        let limiter = &mut self.running.borrow_mut().filter.limiter;
+        if limiter.follows(self.id) {
+            let map = abi::headers(HeaderMap::Response);
+            for (name, value) in
+                limiter.response(self.id, Headers(&header_map::decode(&map)), abi::now())
+            {
+                // The draft's fields are lists, which an upstream's own policies can share.
+                abi::add_response_header(name, &value, name.starts_with("x-"));
+            }
+        }
+        Next::Continue
+    }
+
+    fn on_http_response_trailers(&mut self, _: usize) -> Next {
+        let limiter = &mut self.running.borrow_mut().filter.limiter;
+        if limiter.follows(self.id) {
+            let map = abi::headers(HeaderMap::Trailers);
+            limiter.trailers(self.id, Headers(&header_map::decode(&map)), abi::now());
+        }
+        Next::Continue
+    }
+}
+
+/// Envoy deletes every context, however its request ends.
+impl Drop for Limited {
+    fn drop(&mut self) {
+        let limiter = &mut self.running.borrow_mut().filter.limiter;
+        if limiter.follows(self.id) {
+            limiter.end(self.id, abi::now());
+        }
+    }
+}
+
+pub struct StatusView;
+
+impl Context for StatusView {}
+
+impl HttpContext for StatusView {
+    fn on_http_request_headers(&mut self, _: usize, _: bool) -> Next {
+        let status = tidegate::status::collect(&envoy::host(), abi::now());
+        let mut body = serde_json::to_vec(&status).unwrap_or_default();
+        body.push(b'\n');
+        let headers = [
+            ("content-type", "application/json"),
+            ("cache-control", "no-store"),
+            ("x-content-type-options", "nosniff"),
+        ];
+        abi::send_response(
+            200,
+            "tidegate_status",
+            &header_map::encode(&headers),
+            &body,
+            None,
+        );
+        Next::Pause
+    }
+}
+
+/// For a root that has no business with requests.
+pub struct PassThrough;
+
+impl Context for PassThrough {}
+
+impl HttpContext for PassThrough {}

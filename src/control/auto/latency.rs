@@ -1,0 +1,140 @@
+//! An upstream's latency: what it is now, and what it is with no queue.
+
+use crate::config::Adapt;
+use crate::control::Observation;
+use crate::gate::samples::Moments;
+use crate::host::Seconds;
+use bytemuck::{Pod, Zeroable};
+
+/// The recent window aims at this many samples: about 6% of error on a typical service.
+const RECENT_SAMPLES: f64 = 24.0;
+const SHORTEST_WINDOW: Seconds = 0.08;
+/// Below this elasticity, latency is not coming from a queue of ours.
+const NO_QUEUE: f64 = 0.4;
+/// When held requests are this share of all, they are the upstream's real work.
+const HELD_MAJORITY: f64 = 0.85;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Latency {
+    /// The mean with no queue; zero until it is known.
+    pub normal: Seconds,
+    pub recent: Moments,
+    /// The time that `recent` stands for.
+    span: Seconds,
+    /// The samples that the next look at elasticity will use, and the time they cover.
+    pub block: Moments,
+    pub block_span: Seconds,
+    /// Successes per second, over about half a latency and over several seconds.
+    pub throughput_now: f64,
+    pub throughput_usual: f64,
+    outcomes: f64,
+    held: f64,
+    tally_span: Seconds,
+}
+
+/// Moves `rate` towards `count` per `elapsed`, with the time constant `over`.
+pub fn smooth_rate(rate: &mut f64, count: f64, elapsed: Seconds, over: Seconds) {
+    let keep = (-elapsed / over).exp();
+    *rate = *rate * keep + count / elapsed * (1.0 - keep);
+}
+
+impl Latency {
+    pub fn observe(&mut self, seen: &Observation) {
+        let (served, elapsed) = (&seen.samples.served, seen.elapsed);
+        let pace = self.span / self.recent.count.max(1e-9);
+        let window = (RECENT_SAMPLES * pace)
+            .min((3.0 * self.recent.latency()).max(0.5))
+            .max(SHORTEST_WINDOW);
+        let keep = (-elapsed / window).exp();
+        self.recent.blend(keep, served);
+        self.span = self.span * keep + elapsed.min(window);
+        self.block.blend(1.0, served);
+        self.block_span += elapsed;
+        smooth_rate(
+            &mut self.throughput_now,
+            served.count,
+            elapsed,
+            (self.normal / 2.0).max(0.04),
+        );
+        smooth_rate(
+            &mut self.throughput_usual,
+            served.count,
+            elapsed,
+            (self.normal * 5.0).max(1.0),
+        );
+
+        if self.normal == 0.0 && self.block.count >= 4.0 {
+            self.normal = self.block.latency().max(1e-5);
+        } else if self.recent.count >= 6.0 {
+            let plausible = self.recent.latency() + 2.5 * self.recent.latency_error();
+            self.normal = self.normal.min(plausible.max(1e-5));
+        }
+        self.watch_held(seen);
+    }
+
+    /// Starts afresh if a few quick requests, such as pings, have made the real work look held.
+    fn watch_held(&mut self, seen: &Observation) {
+        self.outcomes += seen.samples.counts.outcomes;
+        self.held += seen.samples.counts.held;
+        self.tally_span += seen.elapsed;
+        if self.outcomes >= 30.0 && self.tally_span >= 1.0 {
+            if self.held > HELD_MAJORITY * self.outcomes {
+                *self = Self::zeroed();
+            }
+            (self.outcomes, self.held, self.tally_span) = (0.0, 0.0, 0.0);
+        }
+    }
+
+    pub fn forget_recent(&mut self) {
+        (self.recent, self.span) = (Moments::default(), 0.0);
+        self.new_block();
+    }
+
+    pub fn new_block(&mut self) {
+        (self.block, self.block_span) = (Moments::default(), 0.0);
+    }
+
+    /// Takes the block's latency as normal if it clearly did not move with the load.
+    pub fn accept_if_unqueued(&mut self) -> bool {
+        let unqueued = self
+            .block
+            .elasticity()
+            .filter(|(elasticity, error)| elasticity + 2.0 * error < NO_QUEUE);
+        if let Some((elasticity, _)) = unqueued {
+            self.normal = self.block.latency() * (1.0 - elasticity.max(0.0));
+        }
+        unqueued.is_some()
+    }
+
+    /// The time that recent successes spent queueing.
+    pub fn delay(&self) -> Seconds {
+        (self.recent.latency() - self.normal).max(0.0)
+    }
+
+    /// What the upstream delivers while it is busy, by Little's law. The count of successes bounds
+    /// it, as the load also takes in held requests that are too young to have shown themselves.
+    pub fn capacity(&self) -> Option<f64> {
+        let by_load = self.recent.load() / self.recent.latency();
+        (self.recent.count >= 1.0 && by_load.is_finite())
+            .then(|| by_load.min(1.3 * self.recent.count / self.span))
+    }
+
+    /// The queueing that a burst may cause.
+    pub fn budget(&self, adapt: &Adapt) -> Seconds {
+        // A typical service's p95 is this much above its mean.
+        let configured = adapt
+            .latency_p95
+            .map(|target| target.seconds() - 1.65 * self.normal);
+        configured.unwrap_or(0.25).max(1.5 * self.normal).max(0.02)
+    }
+
+    /// The age past which an overtaken request counts as held.
+    pub fn horizon(&self) -> Seconds {
+        if self.normal == 0.0 {
+            f64::INFINITY
+        } else {
+            0.1 + 3.0 * self.recent.rms_latency().max(self.normal)
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! One root of the filter: a limiter, its entry on the board, and a controller in reserve.
+
+use crate::config::{Config, ConfigError};
+use crate::control::Controller;
+use crate::control::board::{self, Board, Candidate, HEARTBEAT, LIMITERS, MAX_LIMITERS, Worker};
+use crate::digest::{SECRET_VARIABLE, Secret, fingerprint};
+use crate::gate::MAX_GATES;
+use crate::gate::traffic::StreamId;
+use crate::host::{Host, Seconds};
+use crate::limiter::{Action, Limiter};
+use crate::request::Headers;
+use crate::shared::Shared;
+use crate::telemetry::Fault;
+use crate::tick;
+use std::rc::Rc;
+
+/// A rollback revives a root once. This many times means two live configs with one name.
+const REVIVALS: u32 = 3;
+
+pub struct Filter {
+    pub limiter: Limiter,
+    pub controller: Controller,
+    shared: Shared,
+    name: String,
+    config_text: Vec<u8>,
+    candidate: Candidate,
+    id: u64,
+    revivals: u32,
+    ticked: Seconds,
+    /// Zero until the first tick: the VM that Envoy configures only to test a config never ticks.
+    announced: Seconds,
+    busy: bool,
+    controlling: bool,
+}
+
+impl Filter {
+    pub fn new(
+        host: Rc<dyn Host>,
+        config: Config,
+        config_text: &[u8],
+        plugin_name: &str,
+        now: Seconds,
+    ) -> Result<Self, ConfigError> {
+        let secret = match (
+            host.env(SECRET_VARIABLE)
+                .filter(|secret| !secret.trim_ascii().is_empty()),
+            config.needs_secret(),
+        ) {
+            (Some(secret), _) => Secret::new(&secret),
+            (None, None) => process_secret(&Shared::process_wide(host.clone())),
+            (None, Some(field)) => {
+                return Err(ConfigError::new(
+                    field,
+                    format!("needs {SECRET_VARIABLE} in the VM's environment"),
+                ));
+            }
+        };
+        let name = config.name.as_deref().unwrap_or(plugin_name);
+        let name = if name.is_empty() {
+            "default".into()
+        } else {
+            name.replace('\0', "_")
+        };
+        let shared = Shared::new(host, &name);
+        let (config, digest) = (Rc::new(config), fingerprint(config_text));
+        Ok(Self {
+            limiter: Limiter::new(&shared, config.clone(), secret, now),
+            controller: Controller::new(&shared, Some((digest, config))),
+            id: shared.host.random(),
+            shared,
+            name,
+            config_text: config_text.to_vec(),
+            candidate: Candidate {
+                digest,
+                born: now,
+                ..Candidate::default()
+            },
+            revivals: 0,
+            ticked: 0.0,
+            announced: 0.0,
+            busy: false,
+            controlling: false,
+        })
+    }
+
+    pub fn request(&mut self, id: StreamId, headers: Headers, now: Seconds) -> Action {
+        if now - self.candidate.served >= HEARTBEAT {
+            self.candidate.served = now;
+            let connection = self
+                .shared
+                .host
+                .property(b"connection\0id")
+                .and_then(|id| id.try_into().ok());
+            self.candidate.connection = self
+                .candidate
+                .connection
+                .max(connection.map_or(0, u64::from_le_bytes));
+        }
+        self.busy = true;
+        self.limiter.request(id, headers, now)
+    }
+
+    /// The time until the next tick is wanted. It can change with any request.
+    pub fn tick_period(&self) -> Seconds {
+        if self.limiter.is_queueing() {
+            tick::QUEUEING
+        } else if self.busy || self.controlling {
+            tick::BUSY
+        } else if self.controller.holds_lease() || self.announced == 0.0 {
+            tick::CONTROLLING
+        } else {
+            HEARTBEAT
+        }
+    }
+
+    /// Returns the queued requests whose wait is over.
+    pub fn tick(&mut self, now: Seconds) -> Vec<(StreamId, Action)> {
+        let resolved = self.limiter.poll_queue(now);
+        if now - self.ticked < tick::BUSY - tick::QUEUEING {
+            return resolved;
+        }
+        self.ticked = now;
+        let mut woken = Vec::new();
+        self.busy =
+            self.limiter.tick(&mut woken, now) || now - self.candidate.served < 2.0 * HEARTBEAT;
+        let heartbeat = now - self.announced >= HEARTBEAT - tick::BUSY || self.announced == 0.0;
+        if heartbeat || !woken.is_empty() {
+            self.announce(&woken, now);
+        }
+        if heartbeat || self.controller.holds_lease() {
+            self.controlling = self.controller.tick(now);
+        }
+        resolved
+    }
+
+    fn announce(&mut self, woken: &[u64], now: Seconds) {
+        let first = std::mem::replace(&mut self.announced, now) == 0.0;
+        let (shared, own) = (&self.shared, &self.candidate);
+        let key = board::key(shared);
+        let incumbent = shared.read::<board::Head, Worker, u64>(&key).head.config;
+        let contested = incumbent.digest != own.digest;
+        let revived =
+            contested && !own.succeeds(&incumbent, now) && own.is_revived(&incumbent, now);
+        let publish = contested && own.succeeds(&incumbent, now) || revived;
+        if publish || first {
+            Shared::process_wide(shared.host.clone()).add_name(LIMITERS, &self.name, MAX_LIMITERS);
+        }
+        if publish {
+            log::info!(
+                "tidegate {}: version {} is running config {:08x}",
+                shared.telemetry.label,
+                crate::VERSION,
+                own.digest >> 32
+            );
+            shared.update_bytes(&board::config_key(shared), &mut |text| {
+                text.clone_from(&self.config_text);
+                true
+            });
+        }
+        let renewed = shared.update(&key, |board: &mut Board| {
+            let config = &mut board.head.config;
+            if publish {
+                *config = Candidate {
+                    digest: own.digest,
+                    born: if revived { now } else { own.born },
+                    ..Candidate::default()
+                };
+            }
+            if config.digest == own.digest {
+                config.merge(own, now);
+            }
+            board.first.retain(|worker| worker.id != self.id);
+            board.first.extend((own.served > 0.0).then_some(Worker {
+                id: self.id,
+                seen: now,
+            }));
+            board.second.extend(woken);
+            board.second.truncate(MAX_GATES);
+            board.head.lease.renewed
+        });
+        if let Some(renewed) = renewed.filter(|renewed| *renewed > 0.0) {
+            shared.host.record(
+                shared.telemetry.gauge("controller_age_ms"),
+                ((now - renewed) * 1e3) as u64,
+            );
+        }
+        self.revivals += u32::from(revived);
+        if revived && self.revivals >= REVIVALS {
+            shared.telemetry.fault(Fault::NameShared, "");
+        }
+    }
+
+    /// The root is going away in good order.
+    pub fn close(&mut self, now: Seconds) {
+        if self.announced > 0.0 || self.candidate.served > 0.0 {
+            self.limiter.close(now);
+            self.controller.resign();
+            self.shared
+                .update(&board::key(&self.shared), |board: &mut Board| {
+                    board.first.retain(|worker| worker.id != self.id)
+                });
+        }
+    }
+}
+
+/// The first root to ask makes the secret; all others read it.
+fn process_secret(shared: &Shared) -> Secret {
+    let fresh = [shared.host.random(), shared.host.random()];
+    let mut secret = Vec::new();
+    shared.update_bytes(&shared.key("secret", b""), &mut |stored| {
+        let absent = stored.is_empty();
+        if absent {
+            stored.extend(bytemuck::bytes_of(&fresh));
+        }
+        secret.clone_from(stored);
+        absent
+    });
+    Secret::new(&secret)
+}

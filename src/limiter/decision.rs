@@ -1,0 +1,86 @@
+//! Decisions, their reasons, and their counters.
+
+use crate::host::MetricId;
+use crate::shared::Shared;
+use hashbrown::HashMap;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Decision {
+    Admitted,
+    Rejected,
+    /// Admitted only because of shadow mode.
+    Shadowed,
+    Exempt,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reason {
+    Ok,
+    Queued,
+    Quota,
+    ClientInFlight,
+    Blocked,
+    MissingKey,
+    AmbiguousKey,
+    Ceiling,
+    UpstreamInFlight,
+    QueueFull,
+    Contention,
+}
+
+impl Decision {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Admitted => "admitted",
+            Self::Rejected => "rejected",
+            Self::Shadowed => "shadowed",
+            Self::Exempt => "exempt",
+        }
+    }
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Queued => "queued",
+            Self::Quota => "quota",
+            Self::ClientInFlight => "client_in_flight",
+            Self::Blocked => "blocked",
+            Self::MissingKey => "missing_key",
+            Self::AmbiguousKey => "ambiguous_key",
+            Self::Ceiling => "ceiling",
+            Self::UpstreamInFlight => "upstream_in_flight",
+            Self::QueueFull => "queue_full",
+            Self::Contention => "contention",
+        }
+    }
+}
+
+/// A decision as the access log shows it, such as `tidegate_rejected_quota`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ruling(pub Decision, pub Reason);
+
+impl Ruling {
+    pub const PLAIN: Self = Self(Decision::Admitted, Reason::Ok);
+
+    pub fn text(self) -> String {
+        ["tidegate", self.0.name(), self.1.name()].join("_")
+    }
+}
+
+/// Each counter is defined when it first counts: most combinations never occur.
+#[derive(Default)]
+pub struct Counters(HashMap<(Option<usize>, Ruling), MetricId>);
+
+impl Counters {
+    pub fn count(&mut self, shared: &Shared, rule: Option<usize>, rule_name: &str, ruling: Ruling) {
+        let counter = self.0.entry((rule, ruling)).or_insert_with(|| {
+            let (decision, reason) = (ruling.0.name(), ruling.1.name());
+            shared.telemetry.counter(&format!(
+                "rule.{rule_name}.decision.{decision}.reason.{reason}.requests"
+            ))
+        });
+        shared.host.add(*counter, 1);
+    }
+}

@@ -1,0 +1,119 @@
+//! Reading a request: its key, its path, and the rule that applies.
+
+pub mod key;
+pub mod path;
+pub mod rules;
+#[cfg(test)]
+mod tests;
+
+use crate::host::Host;
+use std::cell::OnceCell;
+use std::net::{IpAddr, SocketAddr};
+
+/// Header names, in lower case, with their raw values.
+#[derive(Clone, Copy)]
+pub struct Headers<'a>(pub &'a [(&'a [u8], &'a [u8])]);
+
+impl<'a> Headers<'a> {
+    pub fn all(self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        self.0
+            .iter()
+            .filter(move |(key, _)| *key == name.as_bytes())
+            .map(|(_, value)| *value)
+    }
+
+    pub fn get(self, name: &str) -> Option<&'a [u8]> {
+        self.all(name).next()
+    }
+
+    pub fn number(self, name: &str) -> Option<u32> {
+        str::from_utf8(self.get(name)?).ok()?.parse().ok()
+    }
+}
+
+pub struct Request<'a> {
+    pub headers: Headers<'a>,
+    /// As the client sent it, without the query.
+    pub path: &'a [u8],
+    pub query: &'a [u8],
+    host: &'a dyn Host,
+    // Each property costs a call into the host, so it is read at most once, and only if needed.
+    address: OnceCell<Option<IpAddr>>,
+    route: OnceCell<Vec<u8>>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(headers: Headers<'a>, host: &'a dyn Host) -> Self {
+        let target = split_once(headers.get(":path").unwrap_or_default(), b'#').0;
+        let (path, query) = split_once(target, b'?');
+        Self {
+            headers,
+            path,
+            query,
+            host,
+            address: OnceCell::new(),
+            route: OnceCell::new(),
+        }
+    }
+
+    pub fn address(&self) -> Option<IpAddr> {
+        *self.address.get_or_init(|| {
+            let text = self.host.property(b"source\0address")?;
+            let socket: SocketAddr = str::from_utf8(&text).ok()?.parse().ok()?;
+            Some(socket.ip().to_canonical())
+        })
+    }
+
+    pub fn route(&self) -> &[u8] {
+        self.route
+            .get_or_init(|| self.host.property(b"xds\0route_name").unwrap_or_default())
+    }
+
+    pub fn method(&self) -> &'a [u8] {
+        self.headers.get(":method").unwrap_or_default()
+    }
+
+    pub fn is_preflight(&self) -> bool {
+        let has = |name| self.headers.get(name).is_some();
+        self.method() == b"OPTIONS" && has("origin") && has("access-control-request-method")
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        let kind = self
+            .headers
+            .get("content-type")
+            .and_then(|t| t.strip_prefix(b"application/grpc"));
+        kind.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"+"))
+    }
+
+    pub fn is_retry(&self) -> bool {
+        self.headers
+            .number("x-envoy-attempt-count")
+            .is_some_and(|attempt| attempt > 1)
+    }
+
+    /// Envoy joins repeated Authorization headers with commas.
+    pub fn authorizations(&self) -> impl Iterator<Item = &'a [u8]> {
+        self.headers
+            .all("authorization")
+            .flat_map(|value| value.split(|byte| *byte == b','))
+    }
+
+    pub fn bearer_tokens(&self) -> impl Iterator<Item = &'a [u8]> {
+        self.authorizations().filter_map(|value| {
+            let (scheme, token) = split_once(value.trim_ascii(), b' ');
+            scheme
+                .eq_ignore_ascii_case(b"bearer")
+                .then(|| token.trim_ascii())
+        })
+    }
+}
+
+/// What is before and after the first `separator`; without one, everything is before.
+pub fn split_once(bytes: &[u8], separator: u8) -> (&[u8], &[u8]) {
+    let mut parts = bytes.splitn(2, |byte| *byte == separator);
+    (
+        parts.next().unwrap_or_default(),
+        parts.next().unwrap_or_default(),
+    )
+}

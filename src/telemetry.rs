@@ -1,0 +1,150 @@
+//! Metric names, and faults: each has a counter and an occasional log line.
+
+use crate::host::{Host, MetricId, MetricKind, Seconds};
+use std::rc::Rc;
+
+const LOG_EVERY: Seconds = 60.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    CorruptRecord,
+    NewerRecord,
+    Contention,
+    ClaimMissing,
+    ServiceLost,
+    WorkerLost,
+    UpstreamStats,
+    MetricsDropped,
+    NameShared,
+    TooManyClusters,
+}
+
+impl Fault {
+    pub const ALL: [Self; 10] = [
+        Self::CorruptRecord,
+        Self::NewerRecord,
+        Self::Contention,
+        Self::ClaimMissing,
+        Self::ServiceLost,
+        Self::WorkerLost,
+        Self::UpstreamStats,
+        Self::MetricsDropped,
+        Self::NameShared,
+        Self::TooManyClusters,
+    ];
+
+    fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Self::CorruptRecord => (
+                "corrupt_record",
+                "a record in shared data is corrupt and starts afresh",
+            ),
+            Self::NewerRecord => (
+                "newer_record",
+                "a newer release wrote a record in shared data; this one keeps its own beside it",
+            ),
+            Self::Contention => (
+                "contention",
+                "an update of shared data lost too many races and was given up",
+            ),
+            Self::ClaimMissing => (
+                "claim_missing",
+                "bearer tokens arrive but a jwt_claim never resolves; check that jwt_authn runs \
+                 first, that its payload_in_metadata is metadata_key, and that tokens have the claim",
+            ),
+            Self::ServiceLost => (
+                "service_lost",
+                "the controller service stopped; a filter has taken over",
+            ),
+            Self::WorkerLost => (
+                "worker_lost",
+                "a worker's VM trapped or hung; its requests in flight no longer count",
+            ),
+            Self::UpstreamStats => (
+                "upstream_stats",
+                "upstream stats are unavailable; using the filter's own outcomes",
+            ),
+            Self::MetricsDropped => (
+                "metrics_dropped",
+                "the stats matcher drops wasmcustom.tidegate.*; limiting is not affected",
+            ),
+            Self::NameShared => (
+                "name_shared",
+                "two different configs serve under this name, and the newer sets the ceiling; give each its own `name`",
+            ),
+            Self::TooManyClusters => (
+                "too_many_clusters",
+                "there are too many upstream clusters; further ones share one ceiling",
+            ),
+        }
+    }
+}
+
+pub struct Telemetry {
+    host: Rc<dyn Host>,
+    /// The limiter's name as it stands in metrics and logs.
+    pub label: String,
+}
+
+impl Telemetry {
+    pub fn new(host: Rc<dyn Host>, limiter: &str) -> Self {
+        Self {
+            host,
+            label: cluster_label(limiter).replace('.', "_"),
+        }
+    }
+
+    pub fn counter(&self, name: &str) -> MetricId {
+        self.metric(MetricKind::Counter, name)
+    }
+
+    pub fn gauge(&self, name: &str) -> MetricId {
+        self.metric(MetricKind::Gauge, name)
+    }
+
+    fn metric(&self, kind: MetricKind, name: &str) -> MetricId {
+        self.host
+            .metric(kind, &format!("tidegate.limiter.{}.{name}", self.label))
+    }
+
+    pub fn fault_counter(&self, fault: Fault) -> MetricId {
+        self.counter(&format!("fault.{}.faults", fault.describe().0))
+    }
+
+    /// Counts the fault, and logs it unless some worker lately has.
+    pub fn fault(&self, fault: Fault, detail: &str) {
+        self.host.add(self.fault_counter(fault), 1);
+        let (name, message) = fault.describe();
+        let key = format!("tidegate\0logged\0{}\0{name}", self.label);
+        let now = self.host.wall_clock();
+        let (logged, cas) = self
+            .host
+            .get(key.as_bytes())
+            .unwrap_or((Vec::new(), u32::MAX));
+        let logged = logged
+            .try_into()
+            .map_or(Seconds::NEG_INFINITY, Seconds::from_le_bytes);
+        let lately = (now - logged).abs() < LOG_EVERY;
+        if !lately && self.host.set(key.as_bytes(), &now.to_le_bytes(), cas) {
+            let separator = if detail.is_empty() { "" } else { ": " };
+            log::warn!(
+                "tidegate {}: {message}{separator}{}",
+                self.label,
+                printable(detail)
+            );
+        }
+    }
+}
+
+/// A cluster's name as it stands in metrics and logs.
+pub fn cluster_label(cluster: &str) -> String {
+    match cluster {
+        "" => "default".into(),
+        name => name.replace(|c: char| !c.is_ascii_graphic(), "_"),
+    }
+}
+
+/// Keeps text from outside on one line of the log.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
