@@ -144,6 +144,8 @@ impl Run {
                 Ok(Ok(reply)) if reply.headers.contains_key(SERVED) => {
                     Outcome::Answered(reply.status())
                 }
+                // Envoy's route timeout: the upstream did get the request.
+                Ok(Ok(reply)) if reply.status() == 504 => Outcome::TimedOut,
                 Ok(Ok(_)) => Outcome::Rejected,
                 Ok(Err(_)) => BROKEN,
                 Err(_) => Outcome::TimedOut,

@@ -16,6 +16,7 @@ use hyper::header::{CONNECTION, HeaderValue, UPGRADE};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use script::{Phase, Script};
+use std::future::ready;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -170,17 +171,12 @@ async fn answer(state: Arc<State>, mut request: Request<Incoming>) -> Result<Res
     *response.headers_mut() = headers;
     if script.streams() {
         let end = async move {
+            // Lets hyper flush the headers before a reset.
+            tokio::task::yield_now().await;
             state.pass(&script, Phase::Body, script.stream).await?;
-            Ok(if script.trailers.is_empty() {
-                Frame::data(Bytes::new())
-            } else {
-                Frame::trailers(script.trailers)
-            })
+            Ok((!script.trailers.is_empty()).then(|| Frame::trailers(script.trailers)))
         };
-        // Yielding first lets hyper flush the headers before a reset.
-        let end = stream::once(tokio::task::yield_now())
-            .map(|()| Ok(Frame::data(Bytes::new())))
-            .chain(stream::once(end));
+        let end = stream::once(end).filter_map(|frame: Result<_>| ready(frame.transpose()));
         let frames = stream::iter([Ok(Frame::data(body.into()))]).chain(end);
         *response.body_mut() = StreamBody::new(frames).boxed_unsync();
     }

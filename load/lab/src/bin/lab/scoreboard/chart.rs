@@ -8,7 +8,7 @@ use plotters::prelude::*;
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
-const PANEL: (u32, u32) = (330, 370);
+const PANEL: (u32, u32) = (330, 470);
 const LEGEND_HEIGHT: u32 = 34;
 const FONT: &str = "sans-serif";
 const INK: RGBColor = RGBColor(40, 44, 52);
@@ -50,6 +50,12 @@ const LATENCY: [Line; 1] = [Line {
     value: |point| Some(point.p95? * 1e3),
 }];
 
+const QUIET: [Line; 1] = [Line {
+    label: "quiet clients failed",
+    colour: RGBColor(213, 94, 0),
+    value: |point| Some(point.quiet_failed? * 100.0),
+}];
+
 pub fn svg(runs: &[&Scored], columns: usize) -> Result<String> {
     let rows = runs.len().div_ceil(columns);
     let peak = |value: fn(&Point) -> f64| {
@@ -58,13 +64,15 @@ pub fn svg(runs: &[&Scored], columns: usize) -> Result<String> {
             .map(value)
             .fold(1.0, f64::max)
     };
-    let top_rate = 1.15 * peak(|point| point.offered.max(point.capacity));
+    let load = peak(|point| point.offered.max(point.capacity));
+    // A ceiling far above the load binds nothing, and would flatten the other lines.
+    let top_rate = 1.1 * peak(|point| point.ceiling.unwrap_or(0.0)).clamp(load, 1.5 * load);
     let top_latency = 1.1 * peak(|point| point.p95.unwrap_or(0.0) * 1e3).max(runs[0].in_time * 1e3);
 
     let mut svg = String::new();
     {
         let size = (
-            PANEL.0 * columns.max(2) as u32,
+            PANEL.0 * columns.max(3) as u32,
             PANEL.1 * rows as u32 + LEGEND_HEIGHT,
         );
         let root = SVGBackend::with_string(&mut svg, size).into_drawing_area();
@@ -86,9 +94,11 @@ pub fn svg(runs: &[&Scored], columns: usize) -> Result<String> {
                 percent(run.quiet_failed)
             );
             title.draw_text(&summary, &(FONT, 16).into_font().color(&INK), (56, 27))?;
-            let (rates, latency) = plots.split_vertically(195);
+            let (rates, below) = plots.split_vertically(190);
+            let (latency, quiet) = below.split_vertically(108);
             plot(&rates, run, &RATES, top_rate, ("", "requests a second"))?;
-            plot(&latency, run, &LATENCY, top_latency, ("seconds", "p95, ms"))?;
+            plot(&latency, run, &LATENCY, top_latency, ("", "p95, ms"))?;
+            plot(&quiet, run, &QUIET, 105.0, ("seconds", "quiet failed, %"))?;
         }
         root.present()?;
     }
@@ -97,7 +107,7 @@ pub fn svg(runs: &[&Scored], columns: usize) -> Result<String> {
 
 fn legend(area: &Area) -> Result<()> {
     let mut x = 16;
-    for line in RATES.iter().chain(&LATENCY) {
+    for line in RATES.iter().chain(&LATENCY).chain(&QUIET) {
         area.draw(&PathElement::new(
             [(x, 16), (x + 20, 16)],
             line.colour.stroke_width(3),

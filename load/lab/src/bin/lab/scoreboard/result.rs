@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use tidegate_lab::driver::Run;
-use tidegate_lab::model::Scenario;
+use tidegate_lab::model::{Record, Role, Scenario, Step};
 
 /// Seconds between the points of a timeline.
 pub const STEP: f64 = 0.5;
@@ -46,6 +46,7 @@ pub struct Point {
     pub capacity: f64,
     pub ceiling: Option<f64>,
     pub goodput: f64,
+    pub quiet_failed: Option<f64>,
     pub p95: Option<f64>,
 }
 
@@ -81,12 +82,14 @@ impl Scored {
             .timeline(STEP)
             .into_iter()
             .zip(ceilings)
-            .map(|(step, ceiling)| Point {
+            .zip(quiet_timeline(scenario, run))
+            .map(|((step, ceiling), quiet)| Point {
                 time: step.span.start.midpoint(step.span.end),
                 offered: step.offered,
                 capacity: step.capacity,
                 ceiling,
                 goodput: step.good,
+                quiet_failed: (quiet.demand > 0.0).then(|| 1.0 - quiet.served / quiet.demand),
                 p95: step.p95,
             });
         Self {
@@ -156,6 +159,15 @@ impl Scored {
             .transpose()
             .with_context(|| format!("reading {}", path.display()))
     }
+}
+
+/// The timeline with only the quiet clients scored.
+fn quiet_timeline(scenario: &Scenario, run: &Run) -> Vec<Step> {
+    let mut requests = run.requests().to_vec();
+    for request in &mut requests {
+        request.call.scored &= scenario.groups[request.group].role == Role::Quiet;
+    }
+    Record::new(scenario, &requests, run.attempts()).timeline(STEP)
 }
 
 fn path(dir: &Path, scenario: &str, setup: Setup) -> PathBuf {

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 use std::net::SocketAddr;
 use tidegate_lab::config::{
-    ADMIN_CLUSTER, Bootstrap, Listener, Plugin, UPSTREAM, cluster, http_filter, merge,
+    ADMIN_CLUSTER, Bootstrap, Listener, MAIN, Plugin, UPSTREAM, cluster, http_filter, merge, route,
 };
-use tidegate_lab::model::Scenario;
+use tidegate_lab::model::{Call, Scenario};
 
 #[derive(
     Clone,
@@ -83,6 +83,7 @@ impl Setup {
         };
         let healthy = scenario.service.at(0.0);
         let proxies = scenario.proxies as f64;
+        let workers = healthy.workers.div_ceil(scenario.proxies);
         let quotas = || local_ratelimit(scenario, bucket(1e6, 1_000_000));
         let fixed_rate = || {
             local_ratelimit(
@@ -99,16 +100,30 @@ impl Setup {
             Self::NoNumbers => tidegate(json!({})).controller(),
             Self::AutoNoService | Self::NoNumbersNoService => tidegate(json!({})),
             Self::Static => proxy(vec![fixed_rate()]),
-            Self::AdmissionControl => proxy(vec![fixed_rate(), admission_control()]),
+            Self::AdmissionControl => {
+                // It counts only failures, so a timeout has to turn slowness into one.
+                let timeout = json!({"route": {"timeout": seconds(scenario.scoring.in_time)}});
+                let listener = Listener::new(MAIN)
+                    .filters([fixed_rate(), admission_control()])
+                    .route(merge(route(Call::NORMAL.path, UPSTREAM), timeout))
+                    .route(route("/", UPSTREAM));
+                Bootstrap::default()
+                    .listener(listener)
+                    .cluster(cluster(UPSTREAM, upstream))
+            }
             Self::AdaptiveMeasured => proxy(vec![
                 quotas(),
                 adaptive_concurrency(
-                    json!({"interval": "60s", "buffer": {"value": 100}, "min_concurrency": healthy.workers.div_ceil(scenario.proxies)}),
+                    workers,
+                    json!({"interval": "60s", "buffer": {"value": 100}, "min_concurrency": workers}),
                 ),
             ]),
             Self::AdaptiveFixed => proxy(vec![
                 quotas(),
-                adaptive_concurrency(json!({"fixed_value": seconds(8.0 * healthy.service_time)})),
+                adaptive_concurrency(
+                    workers,
+                    json!({"fixed_value": seconds(8.0 * healthy.service_time), "buffer": {"value": 0}}),
+                ),
             ]),
             Self::Breaker => {
                 // 40 for 12 workers: a queue that still drains in time when the upstream is three times slower.
@@ -149,9 +164,10 @@ fn admission_control() -> Value {
     http_filter("admission_control", "AdmissionControl", config)
 }
 
-fn adaptive_concurrency(min_rtt: Value) -> Value {
+/// Its limit grows through any calm spell; capping it shortens the way back down.
+fn adaptive_concurrency(workers: usize, min_rtt: Value) -> Value {
     let controller = json!({
-        "concurrency_limit_params": {"concurrency_update_interval": "0.1s"},
+        "concurrency_limit_params": {"concurrency_update_interval": "0.1s", "max_concurrency_limit": 8 * workers},
         "min_rtt_calc_params": min_rtt,
     });
     http_filter(
