@@ -22,8 +22,8 @@ load: module envoy lab
 	@scripts/tool k6
 	@$(LAB) k6 $(ARGS) $(K6_SCRIPTS)
 
-# The lab's own tests start a real Envoy.
-test-core: envoy
+# The lab's own tests start a real Envoy, some with the module.
+test-core: envoy module
 
 lint: lint-load
 
