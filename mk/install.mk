@@ -1,4 +1,7 @@
-.PHONY: cli reference
+# The command line, packages and Kubernetes manifests: see docs/install.md.
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+
+.PHONY: cli reference package publish validate-manifests test-istio sick-pod lint-workflows
 
 build: cli
 
@@ -10,3 +13,31 @@ cli: rust
 # Rewrites the JSON Schema and the field tables after a change to src/config/.
 reference: rust
 	WRITE_REFERENCE=1 cargo test --locked -p tidegate-cli reference
+
+package: module
+	@scripts/tool crane
+	@scripts/package $(VERSION)
+
+publish: package
+	$(if $(REGISTRY),,$(error name a registry, as in: make publish REGISTRY=registry.example.com/team))
+	crane push dist/tidegate-image.tar $(REGISTRY)/tidegate:$(VERSION)
+
+validate-manifests:
+	@scripts/tool etcd kube-apiserver kubectl
+	@scripts/validate-manifests $(CRDS)
+
+lint: lint-workflows
+
+lint-workflows:
+	@scripts/tool actionlint shellcheck
+	actionlint .github/workflows/*.yml
+
+test: test-istio
+
+test-istio: package envoy
+	cargo build --locked -p tidegate-cli
+	cargo test --locked -p tidegate-istio-tests
+
+# Compares the ways that a shedding sidecar and its callers can behave. Takes about five minutes.
+sick-pod: module envoy
+	cargo run --locked -p tidegate-istio-tests --example sick_pod

@@ -1,0 +1,26 @@
+# How callers treat a pod whose Tidegate is shedding. Merge it into the service's own rules, if it has any.
+apiVersion: networking.istio.io/v1
+kind: DestinationRule
+metadata:
+  name: my-app
+spec:
+  host: my-app
+  trafficPolicy:
+    outlierDetection:
+      consecutive5xxErrors: 5
+      baseEjectionTime: 10s
+      maxEjectionPercent: 20
+---
+apiVersion: networking.istio.io/v1
+kind: VirtualService
+metadata:
+  name: my-app
+spec:
+  hosts: [my-app]
+  http:
+  - route:
+    - destination:
+        host: my-app
+    retries:
+      attempts: 2
+      retryOn: connect-failure,refused-stream,unavailable,cancelled,resource-exhausted,503

@@ -1,0 +1,31 @@
+# Tidegate on an ingress gateway, applied in its namespace. Set REGISTRY; see docs/istio.md.
+apiVersion: extensions.istio.io/v1alpha1
+kind: WasmPlugin
+metadata:
+  name: tidegate-gateway
+spec:
+  selector:
+    matchLabels:
+      istio: ingressgateway
+  url: oci://REGISTRY/tidegate:0.1.0
+  # After authentication and authorization, so that claims are verified.
+  phase: STATS
+  failStrategy: FAIL_OPEN
+  pluginConfig:
+    name: gateway
+    exempt_paths: [/healthz, /readyz, /grpc.health.v1.Health/Check]
+    client:
+      key:
+      - jwt_claim: sub
+      # For each client on each gateway pod.
+      rate: 50
+      burst: 100
+      # Shared by every request that has no token.
+      anonymous: {rate: 200}
+    response:
+      # Istio's CORS filter runs after every plugin, so it never sees a rejected request.
+      quota: &readable_in_browsers
+        headers:
+          access-control-allow-origin: "*"
+          access-control-expose-headers: retry-after, ratelimit, ratelimit-policy
+      capacity: *readable_in_browsers

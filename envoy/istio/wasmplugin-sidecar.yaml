@@ -1,0 +1,32 @@
+# Tidegate on each pod of one workload. Set the selector and REGISTRY; see docs/istio.md.
+apiVersion: extensions.istio.io/v1alpha1
+kind: WasmPlugin
+metadata:
+  name: tidegate-sidecar
+spec:
+  selector:
+    matchLabels:
+      app: my-app
+  # Inbound only: without this the pod's own calls are limited too.
+  match:
+  - mode: SERVER
+  url: oci://REGISTRY/tidegate:0.1.0
+  # After authentication and authorization, so that claims are verified.
+  phase: STATS
+  failStrategy: FAIL_OPEN
+  pluginConfig:
+    name: inbound
+    exempt_paths: [/healthz, /readyz, /grpc.health.v1.Health/Check]
+    client:
+      # Never the address: a sidecar takes it from X-Forwarded-For, which callers can forge.
+      key:
+      - jwt_claim: sub
+      - peer_identity: true
+      # For each client on each pod.
+      rate: 100
+      burst: 200
+    response:
+      # Lets callers retry on another pod and eject this one; see callers.yaml.
+      capacity:
+        status: 503
+        headers: {x-envoy-ratelimited: ""}
