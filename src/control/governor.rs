@@ -198,6 +198,7 @@ impl Governor {
                     samples,
                     load: gate.load(),
                     mean_age: gate.mean_age(),
+                    burst_used: gate.burst_used(),
                     stats,
                 };
                 let mut state = self.state;

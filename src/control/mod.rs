@@ -36,6 +36,8 @@ pub struct Observation {
     /// The requests in flight that are not held, and their mean age.
     pub load: f64,
     pub mean_age: Seconds,
+    /// The share of the ceiling's burst that is spent.
+    pub burst_used: f64,
     pub stats: Option<Reading>,
 }
 

@@ -39,6 +39,13 @@ pub struct Claim {
     pub idle_for: Seconds,
 }
 
+/// A client's count of attempts after one more. Those made while there was room for everyone count
+/// for more, as do those after a long pause: neither is how a flood gets in.
+pub fn count_attempt(attempts: u16, contended: bool, idle_for: Seconds) -> u16 {
+    let worth = if contended { 1 } else { 5 } * if idle_for > 2.5 { 4 } else { 1 };
+    ESTABLISHED.min(attempts.saturating_add(worth))
+}
+
 impl Claim {
     pub fn step(&self) -> f64 {
         self.cost / self.weight
@@ -174,12 +181,13 @@ impl Shares {
             self.promotions_used += 1.0;
             established = true;
         }
-        // Among new ids, a real client is the one that waits and tries again.
-        let patience = claim.idle_for.min(1.0).sqrt() * if claim.attempts >= 3 { 1.0 } else { 0.5 };
+        // Among new ids, a real client is one that waits and tries again.
+        let persistence =
+            0.2 * claim.idle_for.min(1.0).sqrt() + if claim.attempts == 3 { 0.2 } else { 0.0 };
         let merit = match (claim.attempts >= ESTABLISHED, established) {
             (true, _) => credit * credit,
-            (false, true) => (credit * credit).max(0.3 * patience),
-            (false, false) => 0.3 * patience,
+            (false, true) => (credit * credit).max(persistence),
+            (false, false) => persistence,
         };
         Standing {
             reach: self.reach(claim, merit, now),

@@ -232,11 +232,10 @@ impl Gate {
 
     /// Leased tokens still count towards the burst.
     fn cap_tokens(&mut self) {
-        let leased: f64 = self.reports.iter().map(|report| report.leased).sum();
         self.head.tokens = self
             .head
             .tokens
-            .min((self.head.limits.burst - leased).max(0.0));
+            .min((self.head.limits.burst - self.leased()).max(0.0));
     }
 
     pub fn publish(&mut self, limits: Limits) {
@@ -257,6 +256,15 @@ impl Gate {
 
     pub fn mean_age(&self) -> Seconds {
         self.reports.iter().map(|report| report.ages).sum::<f64>() / self.load().max(1.0)
+    }
+
+    pub fn burst_used(&self) -> f64 {
+        let left = (self.head.tokens + self.leased()) / self.head.limits.burst;
+        if left.is_nan() { 0.0 } else { 1.0 - left }
+    }
+
+    fn leased(&self) -> f64 {
+        self.reports.iter().map(|report| report.leased).sum()
     }
 
     fn is_calm(&self, now: Seconds) -> bool {

@@ -65,7 +65,7 @@ impl Moments {
         (self.mean(self.load_squared) - self.load() * self.load()).max(0.0)
     }
 
-    fn latency_variance(&self) -> f64 {
+    pub fn latency_variance(&self) -> f64 {
         (self.mean(self.latency_squared) - self.latency() * self.latency()).max(0.0)
     }
 
@@ -159,14 +159,16 @@ pub struct Counts {
     pub slow: f64,
     /// Outcomes of requests that later ones had long overtaken, such as long polls.
     pub held: f64,
+    /// Requests that have just been found to be held.
+    pub set_aside: f64,
     /// Of `Samples::failed`, those that timed out or were abandoned.
     pub expired: f64,
 }
 
 impl Counts {
     pub fn blend(&mut self, keep: f64, new: &Self) {
-        let counts: &mut [f64; 9] = bytemuck::cast_mut(self);
-        for (count, new) in counts.iter_mut().zip(bytemuck::cast::<_, [f64; 9]>(*new)) {
+        let counts: &mut [f64; 10] = bytemuck::cast_mut(self);
+        for (count, new) in counts.iter_mut().zip(bytemuck::cast::<_, [f64; 10]>(*new)) {
             *count = *count * keep + new;
         }
     }

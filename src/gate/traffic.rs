@@ -129,6 +129,7 @@ impl Traffic {
         self.counted.retain(|_, flight| {
             let held = flight.start < before;
             if held {
+                self.samples.counts.set_aside += 1.0;
                 self.endpoints.learn(flight.endpoint, true);
                 self.clients.learn(flight.client, true);
             }

@@ -5,7 +5,7 @@ use super::reply::Refusal;
 use crate::config::Queue;
 use crate::digest::ClientId;
 use crate::gate::Verdict;
-use crate::gate::fair::{ESTABLISHED, Standing};
+use crate::gate::fair::{ESTABLISHED, Standing, count_attempt};
 use crate::gate::lane::{Arrival, Lane};
 use crate::host::Seconds;
 use crate::table::quota::{self, Exceeded, Quota};
@@ -50,11 +50,7 @@ impl Admission {
             let charged = table.update(now, id, |client| {
                 quota.charge(client, cost)?;
                 client.recent_use += 1.0;
-                client.attempts = if contended {
-                    ESTABLISHED.min(client.attempts + 1)
-                } else {
-                    ESTABLISHED
-                };
+                client.attempts = count_attempt(client.attempts, contended, client.idle_for);
                 claim.tag = client.value(tag_scope);
                 (claim.recent_use, claim.attempts, claim.idle_for) =
                     (client.recent_use, client.attempts, client.idle_for);

@@ -20,9 +20,10 @@ const RATE_CAP: u64 = 2;
 const TOO_MANY: f64 = 0.12;
 /// Above this share of errors there is next to nothing left to lose.
 const DOWN: f64 = 0.9;
-/// After a trial that did not help, a link to load alone starts no other for this long.
-const REST: Seconds = 10.0;
+/// A trial that did not help is not repeated for this long.
+const REST: Seconds = 60.0;
 
+/// The outcomes since the first failure or, under a cap, since it last moved.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Window {
@@ -36,6 +37,20 @@ struct Window {
 }
 
 impl Window {
+    fn add(&mut self, seen: &Observation) {
+        let settling = self.span < 0.0;
+        self.span += seen.elapsed;
+        if settling {
+            self.span = self.span.min(0.0);
+            return;
+        }
+        self.counts.blend(1.0, &seen.samples.counts);
+        self.served.blend(1.0, &seen.samples.served);
+        self.failed.blend(1.0, &seen.samples.failed);
+        self.seen.add(seen.samples.seen);
+        self.failing.add(seen.samples.failing);
+    }
+
     fn outcomes(&self) -> f64 {
         self.counts.outcomes - self.counts.held
     }
@@ -44,12 +59,23 @@ impl Window {
         self.failed.count / self.outcomes().max(1.0)
     }
 
-    /// Standard errors by which failures met more load than successes.
-    fn link_to_load(&self) -> f64 {
+    fn shed(&self) -> f64 {
+        self.counts.shed_for_load + self.counts.shed_for_rate
+    }
+
+    /// The share of errors beyond `background`, less what chance could explain.
+    fn excess(&self, background: f64) -> f64 {
+        self.error_rate()
+            - background
+            - 2.5 * (background * (1.0 - background) / self.outcomes().max(1.0)).sqrt()
+    }
+
+    /// Whether failures clearly met more load than successes did.
+    fn is_linked_to_load(&self) -> bool {
         let (served, failed) = (&self.served, &self.failed);
         let variance = served.load_variance().max(failed.load_variance()).max(0.25);
-        let error = (variance * (1.0 / served.count + 1.0 / failed.count)).sqrt();
-        (failed.load() - served.load()) / error
+        failed.load() - served.load()
+            > 4.0 * (variance * (1.0 / served.count + 1.0 / failed.count)).sqrt()
     }
 
     fn is_widespread(&self) -> bool {
@@ -58,11 +84,11 @@ impl Window {
                 f64::from(failing.count_ones()),
                 f64::from(seen.count_ones()),
             );
-            failing >= seen.min(2.0) && failing >= 0.3 * seen.min(self.failed.count)
+            failing >= seen.min(2.0).min(self.failed.count)
+                && failing >= 0.3 * seen.min(self.failed.count)
         };
-        self.error_rate() > DOWN
-            || spread(self.failing.clients, self.seen.clients)
-                && spread(self.failing.endpoints, self.seen.endpoints)
+        spread(self.failing.clients, self.seen.clients)
+            && spread(self.failing.endpoints, self.seen.endpoints)
     }
 }
 
@@ -76,9 +102,11 @@ pub struct Errors {
     /// The error rate that throttling does not change.
     background: f64,
     pub error_rate: f64,
-    /// The excess error rate and the cap before the current run of cuts; zero between runs.
-    run_excess: f64,
-    run_cap: f64,
+    /// The error rate and the throughput before the current run of cuts; zero between runs.
+    run_error_rate: f64,
+    run_throughput: f64,
+    /// Whether this cap has been seen to bring the errors down.
+    helped: u64,
     unused: Seconds,
     rest: Seconds,
     window: Window,
@@ -105,35 +133,19 @@ impl Errors {
         least_rate: f64,
         seen: &Observation,
     ) -> bool {
-        let (window, samples) = (&mut self.window, &seen.samples);
+        let was_resting = self.rest > 0.0;
         self.rest -= seen.elapsed;
-        let settling = window.span < 0.0;
-        window.span += seen.elapsed;
-        if settling {
-            window.span = window.span.min(0.0);
-            return false;
+        if was_resting && self.rest <= 0.0 {
+            self.background = self.background.min(TOO_MANY);
         }
-        // Until a failure comes, only the latest successes are worth comparing it with.
-        let keep = if self.kind == NO_CAP && window.failed.count < 1.0 {
-            (-seen.elapsed / 0.1).exp()
-        } else {
-            1.0
-        };
-        window.span = (window.span - seen.elapsed) * keep + seen.elapsed;
-        window.counts.blend(keep, &samples.counts);
-        window.served.blend(keep, &samples.served);
-        window.failed.blend(1.0, &samples.failed);
-        window.seen.add(samples.seen);
-        window.failing.add(samples.failing);
         if self.is_capping() {
+            self.window.add(seen);
             return self.adjust(adapt, latency, least_rate);
         }
-        self.background *= if samples.failed.count == 0.0 {
-            1.0 / (1.0 + 0.2 * self.background * samples.served.count)
-        } else {
-            1.0
-        };
-        self.suspect(adapt, latency, least_rate);
+        if self.background > 0.0 || self.window.failed.count + seen.samples.failed.count > 0.0 {
+            self.window.add(seen);
+            self.suspect(adapt, latency, least_rate);
+        }
         false
     }
 
@@ -144,62 +156,63 @@ impl Errors {
         };
     }
 
-    /// The share of errors beyond the background, less what chance could explain.
-    fn excess(&self) -> f64 {
-        let (rate, background) = (self.window.error_rate(), self.background);
-        rate - background
-            - 2.5 * (background * (1.0 - background) / self.window.outcomes().max(1.0)).sqrt()
-    }
-
     fn suspect(&mut self, adapt: &Adapt, latency: &Latency, least_rate: f64) {
         let window = self.window;
-        if window.failed.count < 8.0 || window.span < 0.05 {
-            if window.span > 5.0 + 20.0 * latency.normal {
-                self.restart(0.0);
-            }
-            return;
-        }
-        let (rate, excess) = (window.error_rate(), self.excess());
-        let linked = window.link_to_load() > 4.0 && self.rest <= 0.0 && rate > adapt.error_rate();
-        let many = excess > TOO_MANY.max(adapt.error_rate()) && window.failed.count >= 16.0;
-        if window.is_widespread() && (linked || many) {
-            let by_load = linked || window.counts.expired > 0.5 * window.failed.count;
-            let level = if by_load {
+        let (rate, excess) = (window.error_rate(), window.excess(self.background));
+        let queueing =
+            latency.delay() > 0.5 * latency.normal && window.failed.load() > window.served.load();
+        let linked = window.failed.count >= 8.0
+            && window.is_linked_to_load()
+            && self.rest <= 0.0
+            && rate > adapt.error_rate();
+        let by_load = linked || queueing || window.counts.expired > 0.5 * window.failed.count;
+        // A cap on the rate starts from the goodput, which takes longer to measure.
+        let measured = window.span >= if by_load || rate > DOWN { 0.07 } else { 0.4 };
+        let many = window.failed.count >= 16.0 && excess > TOO_MANY.max(adapt.error_rate());
+        if measured && window.is_widespread() && (linked || many) {
+            self.kind = if by_load { LOAD_CAP } else { RATE_CAP };
+            self.cap = if by_load {
                 window.failed.load()
             } else {
                 window.outcomes() / window.span
             };
-            *self = Self {
-                kind: if by_load { LOAD_CAP } else { RATE_CAP },
-                cap: level,
-                error_rate: rate,
-                run_excess: rate - self.background,
-                run_cap: level,
-                ..*self
-            };
-            let kept = if linked && rate < DOWN {
-                0.7
+            (self.error_rate, self.run_error_rate, self.helped) = (rate, 0.0, 0);
+            self.cut(
+                if by_load && rate < DOWN {
+                    0.65
+                } else {
+                    (0.85 * (1.0 - excess)).min(0.7)
+                },
+                latency,
+                least_rate,
+            );
+        } else if measured && (window.failed.count >= 32.0 || window.outcomes() >= 400.0) {
+            // Errors that were not worth a trial are the background. A trial's verdict only fades.
+            let noise = 2.0 * (rate / window.outcomes()).sqrt();
+            self.background = if self.rest > 0.0 {
+                self.background.min(rate + noise)
             } else {
-                (0.9 * (1.0 - excess)).min(0.75)
-            };
-            self.cut(kept, latency, least_rate);
-        } else if window.failed.count >= 32.0 {
-            self.background = if window.is_widespread() || window.error_rate() < self.background {
-                rate
-            } else {
-                self.background.max(rate.min(0.5))
+                rate.min(if window.is_widespread() {
+                    TOO_MANY
+                } else {
+                    0.5
+                })
             };
             self.restart(0.0);
         }
     }
 
     fn cut(&mut self, kept: f64, latency: &Latency, least_rate: f64) {
+        if self.run_error_rate == 0.0 || self.is_down() {
+            self.run_error_rate = self.error_rate;
+            self.run_throughput = self.window.outcomes() / self.window.span;
+        }
         self.cap = (self.cap * kept).max(if self.kind == LOAD_CAP {
             1.0
         } else {
             least_rate
         });
-        self.step = if self.error_rate > DOWN { 1.0 } else { 0.01 };
+        self.step = if self.is_down() { 1.0 } else { 0.01 };
         self.unused = 0.0;
         self.restart(
             0.025
@@ -212,12 +225,16 @@ impl Errors {
         );
     }
 
+    fn is_down(&self) -> bool {
+        self.error_rate > DOWN
+    }
+
     fn adjust(&mut self, adapt: &Adapt, latency: &Latency, least_rate: f64) -> bool {
         let window = self.window;
         let wanted = if self.step >= 0.5 {
             3.0
         } else {
-            30.0 + 200.0 * self.background
+            30.0 + 200.0 * self.background.max(0.5 * self.run_error_rate.min(0.3))
         };
         let waited = window.span > (5.0 * latency.normal).max(1.0);
         if !(window.outcomes() >= wanted && window.span >= 0.05 || waited) {
@@ -225,51 +242,75 @@ impl Errors {
         }
         if window.outcomes() < 1.0 {
             // An empty window says nothing, but a cap that nobody meets any more can go.
-            if window.span > REST
-                && window.counts.shed_for_load + window.counts.shed_for_rate == 0.0
-            {
+            if window.span > 10.0 && window.shed() == 0.0 {
                 self.kind = NO_CAP;
             }
             return false;
         }
-        let excess = self.excess();
+        let (excess, was_down) = (window.excess(self.background), self.is_down());
         self.error_rate = window.error_rate();
-        if excess > adapt.error_rate() && (window.is_widespread() || window.failed.count < 4.0) {
-            let unmoved = self.error_rate - self.background > 0.6 * self.run_excess
-                && self.cap <= 0.76 * self.run_cap;
-            if unmoved && self.error_rate < DOWN && self.run_excess > 0.0 && self.step < 0.5 {
-                *self = Self {
-                    background: self
-                        .error_rate
-                        .max(self.background + self.run_excess)
-                        .min(DOWN),
-                    rest: REST,
-                    ..Self::zeroed()
-                };
-                return true;
-            }
-            if self.run_excess == 0.0 || self.step >= 0.5 {
-                (self.run_excess, self.run_cap) = (self.error_rate - self.background, self.cap);
-            }
-            self.cut(1.0 - excess.clamp(0.05, 0.5), latency, least_rate);
-            return false;
+        if excess <= adapt.error_rate() || !window.is_widespread() {
+            self.raise(latency);
+        } else if was_down && !self.is_down() {
+            // The window straddles a recovery, so the next one will say more.
+            self.restart(0.0);
+        } else if self.cuts_did_nothing() {
+            *self = Self {
+                background: self.error_rate.max(self.run_error_rate).min(DOWN),
+                rest: REST,
+                ..Self::zeroed()
+            };
+            return true;
+        } else {
+            let most = if self.kind == LOAD_CAP && !self.is_down() {
+                0.25
+            } else {
+                0.5
+            };
+            let to_goodput = (1.0 - self.error_rate) * window.outcomes() / window.span / self.cap;
+            let kept = if self.kind == RATE_CAP {
+                to_goodput.min(1.0 - excess)
+            } else {
+                1.0 - excess
+            };
+            self.cut(kept.clamp(1.0 - most, 0.96), latency, least_rate);
         }
-        self.run_excess = 0.0;
-        if window.counts.shed_for_load + window.counts.shed_for_rate > 0.0 {
-            // A cap on load that sheds while nothing queues is leaving workers idle.
-            let idle = self.kind == LOAD_CAP
-                && latency.delay() < 0.1 * latency.normal
-                && self.step >= 0.04;
+        false
+    }
+
+    /// Relieving an overload costs errors but no successes. These cuts have cost both alike.
+    fn cuts_did_nothing(&self) -> bool {
+        let goodput = (1.0 - self.error_rate) * self.window.outcomes() / self.window.span;
+        let earlier_goodput = (1.0 - self.run_error_rate) * self.run_throughput;
+        let errors_stayed =
+            self.error_rate - self.background > 0.55 * (self.run_error_rate - self.background);
+        self.run_error_rate > 0.0
+            && !self.is_down()
+            && errors_stayed
+            && goodput < earlier_goodput * if self.helped != 0 { 0.55 } else { 0.75 }
+    }
+
+    fn raise(&mut self, latency: &Latency) {
+        (self.run_error_rate, self.helped) = (0.0, 1);
+        if self.window.shed() > 0.0 {
+            // With requests waiting upstream a higher cap gains nothing. With none it is leaving
+            // workers idle.
+            let served = &self.window.served;
+            let queued_share = 1.0 - latency.normal / served.latency().max(latency.normal);
+            self.step = match self.kind {
+                LOAD_CAP if queued_share < 0.2 && self.step > 0.004 => (self.step * 3.0).max(0.1),
+                LOAD_CAP if queued_share * served.load() > 3.0 && self.step < 0.5 => 0.005,
+                _ => self.step * 1.25,
+            }
+            .min(1.0);
             self.cap *= 1.0 + self.step;
-            self.step = (self.step * if idle { 4.0 } else { 1.6 }).min(1.0);
             self.unused = 0.0;
         } else {
-            self.unused += window.span;
+            self.unused += self.window.span;
             if self.unused > (5.0 * latency.normal).max(0.5) {
                 self.kind = NO_CAP;
             }
         }
         self.restart(0.0);
-        false
     }
 }

@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 /// The recent window aims at this many samples: about 6% of error on a typical service.
 const RECENT_SAMPLES: f64 = 24.0;
 const SHORTEST_WINDOW: Seconds = 0.08;
+const TRUSTED: f64 = 50.0;
 /// Below this elasticity, latency is not coming from a queue of ours.
 const NO_QUEUE: f64 = 0.4;
 /// When held requests are this share of all, they are the upstream's real work.
@@ -20,14 +21,18 @@ pub struct Latency {
     /// The mean with no queue; zero until it is known.
     pub normal: Seconds,
     pub recent: Moments,
-    /// The time that `recent` stands for.
-    span: Seconds,
+    /// The samples behind `normal`, up to the few dozen that make it trustworthy.
+    evidence: f64,
+    /// Requests per second that were counted in the load, and then turned out to be held.
+    set_aside_rate: f64,
     /// The samples that the next look at elasticity will use, and the time they cover.
     pub block: Moments,
     pub block_span: Seconds,
     /// Successes per second, over about half a latency and over several seconds.
     pub throughput_now: f64,
     pub throughput_usual: f64,
+    /// The root mean square of recent latencies. It rises at once and falls slowly.
+    tail: Seconds,
     outcomes: f64,
     held: f64,
     tally_span: Seconds,
@@ -42,13 +47,18 @@ pub fn smooth_rate(rate: &mut f64, count: f64, elapsed: Seconds, over: Seconds) 
 impl Latency {
     pub fn observe(&mut self, seen: &Observation) {
         let (served, elapsed) = (&seen.samples.served, seen.elapsed);
-        let pace = self.span / self.recent.count.max(1e-9);
-        let window = (RECENT_SAMPLES * pace)
-            .min((3.0 * self.recent.latency()).max(0.5))
-            .max(SHORTEST_WINDOW);
-        let keep = (-elapsed / window).exp();
-        self.recent.blend(keep, served);
-        self.span = self.span * keep + elapsed.min(window);
+        // Quick requests come back first, so widely spread latencies need a longer look.
+        let spread = self.recent.latency_variance() / self.recent.latency().max(1e-6);
+        let shortest = (2.0 * spread).max(0.4 * self.normal).max(SHORTEST_WINDOW);
+        let by_count = (served.count / RECENT_SAMPLES).min(elapsed / shortest);
+        let by_age = elapsed / (3.0 * self.recent.latency()).max(1.0);
+        self.recent.blend((-by_count.max(by_age)).exp(), served);
+        smooth_rate(
+            &mut self.set_aside_rate,
+            seen.samples.counts.set_aside,
+            elapsed,
+            self.normal.max(0.2),
+        );
         self.block.blend(1.0, served);
         self.block_span += elapsed;
         smooth_rate(
@@ -70,6 +80,13 @@ impl Latency {
             let plausible = self.recent.latency() + 2.5 * self.recent.latency_error();
             self.normal = self.normal.min(plausible.max(1e-5));
         }
+        if served.latency() < 1.5 * self.normal {
+            self.evidence = (self.evidence + served.count).min(TRUSTED);
+        }
+        let keep = (-elapsed / (3.0 * self.tail).max(0.5)).exp();
+        self.tail = (self.tail * keep)
+            .max(self.recent.rms_latency())
+            .max(self.normal);
         self.watch_held(seen);
     }
 
@@ -87,8 +104,40 @@ impl Latency {
     }
 
     pub fn forget_recent(&mut self) {
-        (self.recent, self.span) = (Moments::default(), 0.0);
-        self.new_block();
+        self.recent = Moments::default();
+    }
+
+    /// Keeps what `recent` says, but lets the next few samples outweigh it.
+    pub fn discount_recent(&mut self) {
+        let weight = (2.0 / self.recent.count.max(2.0)).min(1.0);
+        self.recent.blend(weight, &Moments::default());
+    }
+
+    /// Replaces `recent`, which a dip has left low, with an upstream just full at this capacity.
+    pub fn assume_full(&mut self, capacity: f64) {
+        let mut full = Moments::default();
+        full.record(self.phantom_load() + capacity * self.normal, self.normal);
+        full.blend(RECENT_SAMPLES, &Moments::default());
+        self.recent = full;
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        self.evidence >= TRUSTED
+    }
+
+    pub fn measured(&mut self, normal: Seconds) {
+        (self.normal, self.evidence) = (normal.max(1e-5), TRUSTED);
+    }
+
+    /// Lets `normal` rise, from the load's own ups and downs, at no cost in traffic.
+    pub fn relearn(&mut self) {
+        let long_enough =
+            self.block_span > (10.0 * self.normal).max(1.0) && self.block.count >= 30.0;
+        if long_enough
+            && (self.accept_if_unqueued() || self.block_span > (50.0 * self.normal).max(5.0))
+        {
+            self.new_block();
+        }
     }
 
     pub fn new_block(&mut self) {
@@ -101,8 +150,8 @@ impl Latency {
             .block
             .elasticity()
             .filter(|(elasticity, error)| elasticity + 2.0 * error < NO_QUEUE);
-        if let Some((elasticity, _)) = unqueued {
-            self.normal = self.block.latency() * (1.0 - elasticity.max(0.0));
+        if let Some((elasticity, error)) = unqueued {
+            self.measured(self.block.latency() * (1.0 - (elasticity - 2.0 * error).max(0.0)));
         }
         unqueued.is_some()
     }
@@ -112,12 +161,19 @@ impl Latency {
         (self.recent.latency() - self.normal).max(0.0)
     }
 
-    /// What the upstream delivers while it is busy, by Little's law. The count of successes bounds
-    /// it, as the load also takes in held requests that are too young to have shown themselves.
+    /// The part of the load that is held requests, too young to have shown themselves.
+    pub fn phantom_load(&self) -> f64 {
+        if self.normal == 0.0 {
+            0.0
+        } else {
+            (self.set_aside_rate * self.horizon()).min(0.9 * self.recent.load())
+        }
+    }
+
+    /// What the upstream delivers while it is busy, by Little's law.
     pub fn capacity(&self) -> Option<f64> {
-        let by_load = self.recent.load() / self.recent.latency();
-        (self.recent.count >= 1.0 && by_load.is_finite())
-            .then(|| by_load.min(1.3 * self.recent.count / self.span))
+        let capacity = (self.recent.load() - self.phantom_load()) / self.recent.latency();
+        (self.recent.count >= 0.5 && capacity.is_finite()).then_some(capacity)
     }
 
     /// The queueing that a burst may cause.
@@ -134,7 +190,7 @@ impl Latency {
         if self.normal == 0.0 {
             f64::INFINITY
         } else {
-            0.1 + 3.0 * self.recent.rms_latency().max(self.normal)
+            0.1 + 3.0 * self.tail
         }
     }
 }

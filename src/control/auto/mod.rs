@@ -8,6 +8,7 @@
 //! healthy and in use    ceiling grows towards 1.25 × the admitted rate
 //! ```
 
+mod dip;
 mod errors;
 mod latency;
 mod queueing;
@@ -30,7 +31,7 @@ const HEADROOM: f64 = 1.15;
 const HYSTERESIS: f64 = 1.12;
 /// The time in which the ceiling grows by a factor of e: back to a rate that the upstream has
 /// served, and beyond it.
-const REGAIN: Seconds = 0.25;
+const REGAIN: Seconds = 0.15;
 const EXPLORE: Seconds = 1.5;
 /// After this long without trouble, a lowered ceiling goes back to its start.
 const FORGET: Seconds = 120.0;
@@ -171,9 +172,10 @@ impl Auto {
             EXPLORE
         }
         .max(latency.normal);
+        let in_use = seen.burst_used > 0.2 || seen.samples.counts.shed_for_rate > 0.0;
         let answered = latency.recent.count >= 0.5;
         let to = wanted.min(ceiling * (seen.elapsed.min(0.1) / over).exp());
-        (to > ceiling && answered).then(|| (to, self.healthy()))
+        (to > ceiling && answered && in_use).then(|| (to, self.healthy()))
     }
 
     pub fn restrict(&self, config: &Config, limits: &mut Limits) {
@@ -189,7 +191,7 @@ impl Auto {
         }
         self.queueing.restrict(limits);
         if let Some(cap) = self.errors.load_cap().filter(|cap| *cap < limits.load) {
-            (limits.load, limits.band) = (cap, 0.6 * cap);
+            (limits.load, limits.band) = (cap, cap);
         }
         limits.probe_every = (2.0 * self.latency.normal).max(0.25);
     }

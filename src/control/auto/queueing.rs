@@ -1,32 +1,32 @@
 //! Bounds the requests in flight while the upstream is queueing.
 //!
 //! ```text
-//! load limit = recent load + capacity × (normal latency + allowed delay − recent latency)
+//! capacity   = recent load / recent latency
+//! load limit = capacity × (normal latency + allowed delay)
 //! ```
 //!
-//! Nothing is bounded until a queue shows. Then it *drains*, which reveals whether latency moves
-//! with load at all; *dips* below the queue to measure the normal latency afresh; and *holds* a
-//! queue just long enough that the upstream never idles.
+//! Nothing is bounded while the gate is *open*. When a queue shows it is *watched*, under a bound
+//! loose enough for bursts. If it stays it is *drained*, which reveals whether latency moves with
+//! load at all. Then the gate *holds* a queue just long enough that the upstream never idles, with
+//! a [`Dip`] below it now and then to measure the normal latency afresh.
 
+use super::dip::Dip;
 use super::latency::Latency;
 use crate::config::Config;
 use crate::control::Observation;
 use crate::gate::Limits;
-use crate::gate::samples::Moments;
 use crate::host::Seconds;
 use bytemuck::{Pod, Zeroable};
 
 const OPEN: u64 = 0;
-const DRAIN: u64 = 1;
-const DIP: u64 = 2;
+const WATCH: u64 = 1;
+const DRAIN: u64 = 2;
 const HOLD: u64 = 3;
 
-/// A pause this short, such as a garbage collection, is ridden out.
+/// A silence this short, such as a garbage collection, is ridden out.
 const PAUSE: Seconds = 0.12;
-/// The requests that a dip measures: about 10% of error.
-const DIP_SAMPLES: f64 = 10.0;
-/// The share of traffic that routine dips may cost.
-const DIP_COST: f64 = 0.002;
+/// The part of the latency budget that a burst may fill before anyone is refused.
+const BURST: f64 = 0.6;
 const LEAST_LOAD: f64 = 2.0;
 const LEAST_BAND: f64 = 3.0;
 
@@ -35,10 +35,15 @@ const LEAST_BAND: f64 = 3.0;
 pub struct Queueing {
     phase: u64,
     phase_span: Seconds,
-    /// How long a queue has stood without a break, while open.
+    /// How long the queue has stood, or been absent if negative.
     standing: Seconds,
     /// The delay that the latest admission faces.
     pub predicted_delay: Seconds,
+    /// Successes, and the time they took, since the queue showed. Both fade.
+    busy_count: f64,
+    busy_span: Seconds,
+    /// The throughput before the queue showed.
+    earlier_throughput: f64,
     pub capacity: f64,
     pub steady_capacity: f64,
     /// The delay allowed beyond the least that keeps the upstream busy.
@@ -47,36 +52,28 @@ pub struct Queueing {
     band: Seconds,
     load: f64,
     since_shedding: Seconds,
-    shed_in_drain: f64,
+    since_idling: Seconds,
+    /// How long shedding has gone on.
+    shedding_for: Seconds,
+    /// The requests that were in flight when the drain began, and still are.
+    backlog: f64,
+    /// The capacity and the load behind the deep queue of the last drain.
+    deep_capacity: f64,
+    deep_load: f64,
+    /// How sure it is, from 0 to 1, that a queue makes this upstream slower.
+    thrashing: f64,
     dip: Dip,
 }
 
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Dip {
-    load: f64,
-    capacity: f64,
-    sent: f64,
-    results: Moments,
-}
-
-/// The least standing delay that keeps the upstream busy: a few requests, and some margin for
-/// error in `normal`. It shrinks as throughput grows, so proxies that share an upstream converge.
-fn least_delay(normal: Seconds, capacity: f64) -> Seconds {
-    (0.6 / capacity.max(1e-3).sqrt())
-        .min((0.6 * normal).max(0.06))
-        .max(0.35 * normal)
-        .max(0.02)
-}
-
 impl Queueing {
+    /// Whether the upstream is not, or not yet, taken to be overloaded.
     pub fn is_open(&self) -> bool {
-        self.phase == OPEN
+        self.phase <= WATCH
     }
 
     /// Whether the limit is passing through a drain or a dip, and so says little of the upstream.
     pub fn is_measuring(&self) -> bool {
-        self.phase == DRAIN || self.phase == DIP
+        self.phase == DRAIN || self.dip.is_running()
     }
 
     pub fn is_shedding(&self) -> bool {
@@ -93,126 +90,167 @@ impl Queueing {
             *self = Self::zeroed();
             return false;
         }
-        let shed = seen.samples.counts.shed_for_load;
-        self.phase_span += seen.elapsed;
-        self.since_shedding = if shed > 0.0 {
-            0.0
-        } else {
-            self.since_shedding + seen.elapsed
-        };
         let budget = latency.budget(&config.adapt);
-        self.predicted_delay = (seen.load / latency.throughput_now.max(1e-3) - latency.normal)
-            .clamp(0.0, 2.0 * seen.mean_age + 10.0 * budget);
-
-        let collapsed = self.phase != DRAIN && latency.throughput_now < 0.5 * self.capacity;
-        if (self.is_open() || collapsed) && self.queue_shows(latency, budget, seen) {
-            *self = Self {
-                band: budget * 0.6,
-                steady_capacity: latency.throughput_now,
-                ..Self::zeroed()
-            };
-            self.enter(DRAIN);
-            latency.forget_recent();
-        }
+        self.track(latency, budget, seen);
         let mut futile = false;
         match self.phase {
-            OPEN if latency.block_span > (10.0 * latency.normal).max(1.0)
-                && latency.block.count >= 30.0 =>
-            {
-                if latency.accept_if_unqueued()
-                    || latency.block_span > (50.0 * latency.normal).max(5.0)
-                {
-                    latency.new_block();
-                }
-            }
+            OPEN | WATCH => self.watch(latency, budget, seen),
             DRAIN => futile = self.drain(config, latency, seen),
-            DIP => self.measure_dip(latency, seen),
-            HOLD => self.hold(config, latency, budget, seen),
-            _ => {}
+            _ => self.hold(config, latency, budget, seen),
         }
-        self.set_load(latency, seen.elapsed);
+        self.set_load(latency, budget, seen.elapsed);
         futile
     }
 
-    fn queue_shows(&mut self, latency: &Latency, budget: Seconds, seen: &Observation) -> bool {
-        let normal = latency.normal;
-        // Requests that come straight back show that whatever is piling up is not a queue.
-        let served = &seen.samples.served;
-        let prompt = served.count > 0.0 && served.latency() < 1.3 * normal + 0.01;
-        // In a steady flow the mean age is half the latency.
-        let lateness = 2.0 * seen.mean_age - normal;
-        let usual = latency.throughput_usual * normal;
-        let piled_up = |time: Seconds| {
-            seen.load > 2.0 * usual + latency.throughput_usual * time + 2.0 * usual.sqrt() + 3.0
+    fn track(&mut self, latency: &Latency, budget: Seconds, seen: &Observation) {
+        let elapsed = seen.elapsed;
+        self.phase_span += elapsed;
+        let shed = seen.samples.counts.shed_for_load > 0.0;
+        self.since_shedding = if shed {
+            0.0
+        } else {
+            self.since_shedding + elapsed
         };
-
-        let standing_limit = (0.4 * budget).max(1.25 * normal);
-        let stands =
-            self.predicted_delay.min(lateness) > standing_limit && !prompt && seen.load > 4.0;
-        self.standing = if stands {
-            self.standing + seen.elapsed
+        self.shedding_for = if self.since_shedding < latency.normal.max(0.06) {
+            self.shedding_for + elapsed
         } else {
             0.0
         };
-        let wait_for = (0.08 * budget / self.predicted_delay).max(0.03).max(normal);
-        let sudden = self.predicted_delay > budget
-            && lateness > wait_for
-            && !prompt
-            && piled_up(PAUSE.min(budget));
-        sudden || self.standing > (1.5 * budget).max(2.0 * normal)
+        if self.phase == OPEN {
+            self.earlier_throughput = latency.throughput_usual;
+        }
+        let keep = if self.phase == OPEN {
+            0.0
+        } else {
+            (-elapsed / latency.normal.max(0.1)).exp()
+        };
+        self.busy_count = self.busy_count * keep + seen.samples.served.count;
+        self.busy_span = self.busy_span * keep + elapsed;
+        let throughput = if self.phase == OPEN {
+            latency.throughput_now
+        } else {
+            self.busy_throughput()
+        };
+        let delay = (seen.load - latency.phantom_load()) / throughput.max(1e-3) - latency.normal;
+        self.predicted_delay = delay.clamp(0.0, 2.0 * seen.mean_age + 10.0 * budget);
+    }
+
+    /// Leans on the earlier throughput until a few requests have come back.
+    fn busy_throughput(&self) -> f64 {
+        (self.busy_count + 1.5) / (self.busy_span + 1.5 / self.earlier_throughput.max(0.1))
+    }
+
+    /// The most load that chance, or a release twice as slow, would explain.
+    fn ordinary_load(&self, latency: &Latency) -> f64 {
+        let usual = self.earlier_throughput * latency.normal;
+        2.0 * usual + 2.0 * usual.sqrt() + 3.0 + latency.phantom_load()
+    }
+
+    fn watch(&mut self, latency: &mut Latency, budget: Seconds, seen: &Observation) {
+        let normal = latency.normal;
+        // In a steady flow the mean age is half the latency.
+        let lateness = 2.0 * seen.mean_age - normal;
+        // Requests that come straight back show that whatever is piling up is not a queue.
+        let served = &seen.samples.served;
+        let prompt = served.count > 0.0 && served.latency() < 1.3 * normal + 0.005;
+        let delay = if prompt {
+            0.0
+        } else {
+            self.predicted_delay.min(4.0 * lateness)
+        };
+        let standing_limit = (0.3 * budget).max(1.2 * normal);
+        let stands = delay > standing_limit && lateness > 0.5 * normal && seen.load > 4.0;
+        self.standing = if stands {
+            self.standing.max(0.0) + seen.elapsed
+        } else {
+            self.standing.min(0.0) - seen.elapsed
+        };
+
+        if self.phase == OPEN {
+            if stands && seen.load > self.ordinary_load(latency) || self.standing > budget {
+                self.enter(WATCH);
+                latency.new_block();
+            }
+        } else if stands && self.is_overloaded(latency, budget) {
+            (self.band, self.dip) = (0.8 * budget, Dip::zeroed());
+            self.steady_capacity = self.busy_throughput();
+            self.start_drain(latency, seen);
+            return;
+        } else if -self.standing > normal.max(0.1) || prompt {
+            self.enter(OPEN);
+        }
+        latency.relearn();
+    }
+
+    fn is_overloaded(&self, latency: &Latency, budget: Seconds) -> bool {
+        let collapsed = self.busy_count >= 2.0 && self.predicted_delay > 1.3 * budget;
+        let patience = if collapsed {
+            0.0
+        } else {
+            latency.normal.max(0.8 * budget)
+        };
+        self.shedding_for > patience || self.standing > (2.0 * budget).max(2.0 * latency.normal)
+    }
+
+    fn start_drain(&mut self, latency: &mut Latency, seen: &Observation) {
+        (self.slack, self.backlog) = (0.0, seen.load);
+        self.enter(DRAIN);
+        latency.forget_recent();
     }
 
     fn drain(&mut self, config: &Config, latency: &mut Latency, seen: &Observation) -> bool {
-        self.shed_in_drain += seen.samples.counts.shed_for_load;
-        let drained = seen.load <= self.load + 0.3 * self.band_load();
-        let overdue = latency.block_span > (3.0 * latency.block.latency()).max(0.5)
-            && latency.block.count >= 10.0;
-        if !(drained && latency.block.count >= 1.0 || overdue) {
-            return false;
-        }
-        let futile = latency.accept_if_unqueued();
-        if futile || drained && self.shed_in_drain == 0.0 && latency.block.load() > 2.0 * seen.load
-        {
+        let block = latency.block;
+        // Light clients may fill the band themselves, and then only narrowing it drains the queue.
+        let narrowing = (-seen.elapsed / (2.0 * latency.normal).max(0.45)).exp();
+        self.band = (self.band * narrowing).max(0.3 * latency.budget(&config.adapt));
+        let counts = &seen.samples.counts;
+        self.backlog -= counts.outcomes - counts.held + counts.set_aside;
+        let drained = seen.load <= self.load + 0.3 * self.band_load() && block.count >= 1.0;
+        let overdue = self.phase_span > (3.0 * block.latency()).max(0.5) && block.count >= 10.0;
+        // Until the backlog is nearly through, the requests that met the most load are missing.
+        if (drained || self.backlog < 0.1 * block.count) && latency.accept_if_unqueued() {
             self.enter(OPEN);
             latency.forget_recent();
-        } else if !config.shadow {
-            self.start_dip(latency);
+            latency.new_block();
+            return true;
         }
-        latency.new_block();
-        futile
+        if (drained || overdue) && !config.shadow {
+            (self.deep_capacity, self.deep_load) = (
+                (block.load() - latency.phantom_load()) / block.latency(),
+                block.load(),
+            );
+            self.enter(HOLD);
+            latency.discount_recent();
+            // If it serves as much as before it has not slowed down, and `normal` still holds.
+            if self.capacity < 0.9 * self.earlier_throughput || !latency.is_trusted() {
+                self.dip = Dip::zeroed();
+                // The load it used to carry met no queue then, so it need go no lower.
+                self.start_dip(latency, self.earlier_throughput * latency.normal + 0.5);
+            }
+        }
+        if drained || overdue {
+            self.phase_span = 0.0;
+            latency.new_block();
+        }
+        false
     }
 
-    fn start_dip(&mut self, latency: &Latency) {
-        let target = latency.normal + least_delay(latency.normal, self.capacity);
-        let load = (self.load_for(latency, 0.5 * target)).max(1.0).round();
-        self.dip = Dip {
-            load,
-            capacity: self.capacity,
-            ..Dip::zeroed()
-        };
-        self.enter(DIP);
+    fn start_dip(&mut self, latency: &Latency, least_load: f64) {
+        let target = latency.normal + self.least_delay(latency);
+        let load = (0.5 * target * self.capacity).max(least_load);
+        self.dip.start(latency.phantom_load() + load, self.capacity);
     }
 
-    fn measure_dip(&mut self, latency: &mut Latency, seen: &Observation) {
-        let dip = &mut self.dip;
-        dip.sent += seen.samples.counts.dipped;
-        dip.results.blend(1.0, &seen.samples.dipped);
-        let patience = (6.0 * latency.recent.latency()).max(0.6);
-        let complete = dip.sent >= DIP_SAMPLES && dip.results.count >= 0.9 * dip.sent;
-        if !complete && self.phase_span < patience {
-            return;
-        }
-        if dip.results.count >= 2.0 {
-            // Behind a queue, latency is load over capacity. Anything well above that is service time.
-            let (measured, if_queued) = (dip.results.latency(), dip.results.load() / dip.capacity);
-            latency.normal = if measured > 1.2 * if_queued {
-                measured
-            } else {
-                latency.normal.min(measured)
-            };
-        }
-        dip.capacity = 0.0;
-        self.enter(HOLD);
+    /// The least standing delay that keeps the upstream busy: a few requests, and some margin for
+    /// error in `normal`. It shrinks as throughput grows, so proxies sharing an upstream converge.
+    fn least_delay(&self, latency: &Latency) -> Seconds {
+        let few_requests = 0.6 / self.capacity.max(1e-3).sqrt();
+        let usual = few_requests
+            .min((0.6 * latency.normal).max(0.06))
+            .max(0.35 * latency.normal)
+            .max(0.02);
+        let tight = (3.0 / self.capacity.max(1e-3) + 0.12 * latency.normal).min(usual);
+        usual + (tight - usual) * self.thrashing
     }
 
     fn hold(
@@ -222,82 +260,104 @@ impl Queueing {
         budget: Seconds,
         seen: &Observation,
     ) {
-        let (normal, elapsed) = (latency.normal, seen.elapsed);
-        let least = least_delay(normal, self.capacity);
-        let round_trip = latency.recent.latency().max(normal);
-
-        // Shedding while the upstream has idle workers means that arrivals need a longer queue.
-        let idling =
-            seen.load < self.load_for(latency, 0.7 * normal) || latency.delay() < 0.25 * least;
-        if idling && self.since_shedding < (2.0 * round_trip).max(0.25) {
-            self.slack += (least + self.slack) * (elapsed / round_trip.max(0.06)).min(1.0);
-        } else {
-            self.slack *= (-elapsed / (5.0 * round_trip).max(1.0)).exp();
-        }
-        self.slack = self.slack.min(budget - least).max(0.0);
-
-        // With many light clients the queue stands in the band itself, which then has to narrow.
-        let standing_in_band = latency.delay() > least + self.slack + (0.25 * normal).max(0.025);
-        let change = elapsed / (3.0 * round_trip).max(0.4);
-        self.band = (self.band
-            * (if standing_in_band {
-                -change
-            } else {
-                0.3 * change
-            })
-            .exp())
-        .min(0.6 * budget)
-        .max(0.02 * budget);
-
-        let settled = self.phase_span > (5.0 * round_trip).max(1.0);
-        if settled && self.dip.capacity == 0.0 {
-            self.dip.capacity = self.steady_capacity;
-        }
-        if self.since_shedding > (5.0 * round_trip).max(1.0) && self.predicted_delay < 0.4 * budget
-        {
-            self.enter(OPEN);
-            latency.new_block();
-        } else if settled
-            && self.is_shedding()
-            && !config.shadow
-            && self.dip_is_due(round_trip, seen)
-        {
-            self.start_dip(latency);
-        }
-    }
-
-    /// Routine dips start on the wall clock, so that proxies that share an upstream dip together.
-    fn dip_is_due(&self, round_trip: Seconds, seen: &Observation) -> bool {
-        let changed = !(0.75..1.4).contains(&(self.steady_capacity / self.dip.capacity));
-        let cost = DIP_SAMPLES.max(0.25 * self.load);
-        let period = ((cost / DIP_COST / self.capacity)
-            .max(20.0 * round_trip)
-            .clamp(8.0, 512.0) as u64)
-            .next_power_of_two() as f64;
-        let slot = |time: Seconds| (time / period).floor();
-        changed
-            || slot(seen.wall_clock) != slot(seen.wall_clock - seen.elapsed)
-                && self.phase_span > period / 4.0
-    }
-
-    /// The load at which latency would be `target`.
-    fn load_for(&self, latency: &Latency, target: Seconds) -> f64 {
-        match latency.capacity() {
-            Some(_) => latency.recent.load() + self.capacity * (target - latency.recent.latency()),
-            None => self.capacity * target,
-        }
-    }
-
-    fn set_load(&mut self, latency: &Latency, elapsed: Seconds) {
-        if self.is_open() {
-            self.capacity = 0.0;
+        if self.dip.is_running() {
+            self.dip.measure(latency, seen);
             return;
         }
-        self.capacity = latency.capacity().unwrap_or(latency.throughput_now);
-        self.steady_capacity += (self.capacity - self.steady_capacity)
-            * (elapsed / (2.0 * latency.normal).max(0.4)).min(1.0);
-        let target = latency.normal + least_delay(latency.normal, self.capacity) + self.slack;
-        self.load = self.load_for(latency, target).max(LEAST_LOAD);
+        let (normal, elapsed) = (latency.normal, seen.elapsed);
+        let least = self.least_delay(latency);
+        let round_trip = latency.recent.latency().max(normal);
+        let stalled = self.busy_throughput() < 0.4 * self.capacity
+            && 2.0 * seen.mean_age > round_trip + budget.min(PAUSE + normal);
+        if stalled && self.predicted_delay > budget {
+            self.earlier_throughput = self.steady_capacity;
+            latency.new_block();
+            self.start_drain(latency, seen);
+            return;
+        }
+
+        // An upstream that serves more now than behind the deep queue needs the shortest one.
+        let block = &latency.block;
+        if self.deep_load > 1.5 * block.load()
+            && block.count >= 60.0
+            && latency.block_span > 2.0 * round_trip
+        {
+            let gain =
+                (block.load() - latency.phantom_load()) / block.latency() / self.deep_capacity;
+            self.thrashing = ((gain - 1.1) / 0.1).clamp(self.thrashing, 1.0);
+            self.deep_load = 0.0;
+        }
+
+        // Shedding while the upstream has idle workers means that arrivals need a longer queue.
+        let served = &seen.samples.served;
+        let delay = if served.count >= 4.0 {
+            latency
+                .delay()
+                .min(served.latency() + 2.0 * served.latency_error() - normal)
+        } else {
+            latency.delay()
+        };
+        let idling = seen.load - latency.phantom_load() < 0.7 * normal * self.capacity
+            || delay < 0.25 * least;
+        self.since_idling += elapsed;
+        if idling
+            && self.since_shedding < (2.0 * round_trip).max(0.25)
+            && self.dip.since() > 1.5 * normal
+        {
+            self.slack += (least + self.slack) * (elapsed / normal.max(0.05)).min(1.0);
+            self.since_idling = 0.0;
+        } else if self.since_idling > (2.0 * round_trip).max(0.3) {
+            self.slack *= (-elapsed / (5.0 * round_trip).max(1.0)).exp();
+        }
+        self.slack = self.slack.min(BURST * budget - least).max(0.0);
+
+        // With many light clients the queue stands in the band itself, which then has to narrow.
+        let standing_in_band = latency.delay() > least + self.slack + (0.25 * normal).max(0.03);
+        let change = elapsed / (3.0 * round_trip).max(0.6);
+        let widest = (0.8 * budget - least - self.slack).max(0.2 * budget);
+        self.band = (self.band * (if standing_in_band { -change } else { change }).exp())
+            .min(widest)
+            .max(0.02 * budget);
+
+        if self.since_shedding > (5.0 * round_trip).max(1.0) && self.predicted_delay < 0.3 * budget
+        {
+            self.enter(OPEN);
+            self.thrashing = 0.0;
+            latency.new_block();
+        } else if self.dip.is_due(
+            self.steady_capacity,
+            self.load,
+            latency,
+            self.is_shedding(),
+            seen,
+        ) && !config.shadow
+        {
+            self.start_dip(latency, 0.0);
+        }
+    }
+
+    fn set_load(&mut self, latency: &Latency, budget: Seconds, elapsed: Seconds) {
+        let normal = latency.normal;
+        if self.is_open() {
+            self.capacity = self.busy_throughput();
+            self.band = (0.9 - BURST) * budget;
+            // With nothing coming back it may be a pause. A trickle shows a real loss of capacity.
+            let pause = if self.busy_count < 1.0 {
+                self.earlier_throughput * PAUSE.min(budget)
+            } else {
+                0.0
+            };
+            self.load = (latency.phantom_load() + self.capacity * (normal + BURST * budget))
+                .max(self.ordinary_load(latency) + pause);
+            return;
+        }
+        self.capacity = latency.capacity().unwrap_or(self.busy_throughput());
+        if !self.dip.is_running() {
+            self.steady_capacity += (self.capacity - self.steady_capacity)
+                * (elapsed / (2.0 * normal).max(0.4)).min(1.0);
+        }
+        let target = normal + self.least_delay(latency) + self.slack;
+        self.load = latency.phantom_load() + (self.capacity * target).max(LEAST_LOAD);
     }
 
     fn band_load(&self) -> f64 {
@@ -305,14 +365,9 @@ impl Queueing {
     }
 
     pub fn restrict(&self, limits: &mut Limits) {
-        if self.is_open() {
-            return;
-        }
-        (limits.load, limits.band) = (self.load, self.band_load());
-        if self.phase == DIP && self.dip.sent < DIP_SAMPLES {
-            (limits.load, limits.dip) = (self.dip.load, self.dip.load);
-            // Light clients pass at first. Only if they alone keep the load up are they held back too.
-            limits.band *= (1.0 - self.phase_span / 0.4).max(0.0).powi(2);
+        if self.phase != OPEN {
+            (limits.load, limits.band) = (self.load, self.band_load());
+            self.dip.restrict(limits);
         }
     }
 }
