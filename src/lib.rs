@@ -25,6 +25,8 @@ mod table;
 mod telemetry;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 pub mod upstream_stats;
 
 pub use telemetry::printable;

@@ -1,0 +1,12 @@
+//! The limiter as a whole, on a simulated clock.
+
+mod configs;
+mod fairness;
+mod leases;
+mod queue;
+mod quotas;
+mod races;
+mod records;
+mod responses;
+pub mod rig;
+mod step;
