@@ -22,7 +22,7 @@ publish: package
 	$(if $(REGISTRY),,$(error name a registry, as in: make publish REGISTRY=registry.example.com/team))
 	crane push dist/tidegate-image.tar $(REGISTRY)/tidegate:$(VERSION)
 
-validate-manifests:
+validate-manifests: module
 	@scripts/tool etcd kube-apiserver kubectl
 	@scripts/validate-manifests $(CRDS)
 

@@ -23,4 +23,5 @@ spec:
         host: my-app
     retries:
       attempts: 2
+      # This also retries the app's own 503s. Remove 503 if a request must never run twice.
       retryOn: connect-failure,refused-stream,unavailable,cancelled,resource-exhausted,503

@@ -49,6 +49,9 @@ spec:
         name: tidegate-gateway
         config_discovery:
           config_source: {ads: {}, initial_fetch_timeout: 0s}
+          # Allows all traffic on a new pod whose config Tidegate refuses. Without it, Envoy answers 500.
+          default_config:
+            "@type": type.googleapis.com/envoy.extensions.filters.http.rbac.v3.RBAC
           type_urls:
           - type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
           # The agent sends an allow-all RBAC filter when it cannot fetch the module.

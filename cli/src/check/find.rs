@@ -220,7 +220,7 @@ fn protobuf_any(any: &Value, at: Place) -> Found {
                 Err(error) => Found::unreadable(inside, &format!("not valid base64: {error}")),
             }
         }
-        (Some("google.protobuf.Struct"), Value::Object(_)) => Found::converted(inside, value),
+        // Envoy hands any other type, Struct included, to the module as binary protobuf.
         _ => Found::unreadable(
             at,
             "configuration: needs \"@type\": type.googleapis.com/google.protobuf.StringValue, \

@@ -155,6 +155,10 @@ fn errors_say_what_was_probably_meant() {
         ),
         ("shadow: true\nshadow: false", "-:2: not valid YAML"),
         ("kind: Service", "holds no Tidegate config"),
+        (
+            &in_envoy("{}").replace("StringValue", "Struct"),
+            "StringValue",
+        ),
         ("", "holds no Tidegate config"),
         (&in_envoy("shadow: true"), "-:9: expected value"),
         (

@@ -59,7 +59,7 @@ async fn main() -> Result<()> {
         ("503 | Istio's defaults", Some(&with_503), ""),
         ("503 | Eject", Some(&with_503), eject),
         ("503 | Retry", Some(&with_503), retry),
-        ("503 | Eject and retry", Some(&with_503), &both),
+        ("503 | Eject and retry (shipped)", Some(&with_503), &both),
     ] {
         let istio = (sidecars.iter())
             .try_fold(Istio::new(Workload::Sidecar), |istio, plugin| {

@@ -4,6 +4,7 @@ use crate::proxy::{Proxy, cors_route, on_a_free_port};
 use crate::{documents, items, text};
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::Path;
 use tidegate_lab::config::{Listener, MAIN, Plugin, cluster, http_filter, merge, typed};
@@ -35,7 +36,8 @@ pub struct Istio {
     workload: Workload,
     /// The filters of each plugin phase, and last those that patches put before the router.
     filters: [Vec<Value>; 4],
-    extensions: Vec<Value>,
+    /// By name, so that applying a manifest again replaces its filter's config.
+    extensions: BTreeMap<String, Value>,
     listeners: Vec<Value>,
     stat_prefixes: Vec<Value>,
     bootstrap_override: Option<String>,
@@ -56,7 +58,7 @@ impl Istio {
         Self {
             workload,
             filters: Default::default(),
-            extensions: Vec::new(),
+            extensions: BTreeMap::new(),
             listeners: Vec::new(),
             stat_prefixes: prefixes.map(Value::from).into(),
             bootstrap_override: None,
@@ -99,6 +101,11 @@ impl Istio {
         Ok(self)
     }
 
+    fn add_extension(&mut self, extension: Value) {
+        self.extensions
+            .insert(file_name(&extension["name"]), extension);
+    }
+
     fn annotate(&mut self, annotations: &Value) -> Result<()> {
         let config = documents(text(&annotations["proxy.istio.io/config"]))?;
         let prefixes = &config[0]["proxyStatsMatcher"]["inclusionPrefixes"];
@@ -126,8 +133,9 @@ impl Istio {
                 "environment_variables": {"key_values": {"ISTIO_META_WASM_PLUGIN_RESOURCE_VERSION": self.revision.to_string()}},
             },
         });
-        self.extensions
-            .push(json!({"name": name, "typed_config": typed(WASM, json!({"config": config}))}));
+        self.add_extension(
+            json!({"name": name, "typed_config": typed(WASM, json!({"config": config}))}),
+        );
         let phase = match spec["phase"].as_str() {
             Some("AUTHN") => 0,
             Some("AUTHZ") => 1,
@@ -143,7 +151,7 @@ impl Istio {
     fn envoy_filter(&mut self, patch: &Value) -> Result<()> {
         let value = patch["patch"]["value"].clone();
         match (text(&patch["applyTo"]), text(&patch["patch"]["operation"])) {
-            ("EXTENSION_CONFIG", "ADD") => self.extensions.push(value),
+            ("EXTENSION_CONFIG", "ADD") => self.add_extension(value),
             ("LISTENER", "ADD") => self.listeners.push(on_a_free_port(value)),
             ("HTTP_FILTER", "INSERT_BEFORE") => {
                 let context = match self.workload {
@@ -207,7 +215,7 @@ impl Istio {
     }
 
     fn deliver(&self, directory: &Path) -> Result<()> {
-        for extension in &self.extensions {
+        for extension in self.extensions.values() {
             let resource = typed(
                 "envoy.config.core.v3.TypedExtensionConfig",
                 self.fetch(extension.clone())?,

@@ -42,6 +42,26 @@ async fn traffic_flows_when_the_module_cannot_be_fetched() -> Result<()> {
     Ok(())
 }
 
+/// A WasmPlugin has no field for a default config, so it cannot fail open here.
+#[tokio::test]
+async fn a_new_proxy_with_a_refused_config_serves_only_under_an_envoy_filter() -> Result<()> {
+    let upstream = Upstream::instant()?;
+    for (workload, file, status) in [
+        (Workload::Sidecar, "envoyfilter-sidecar", 200),
+        (Workload::Gateway, "envoyfilter-gateway", 200),
+        (Workload::Sidecar, "wasmplugin-sidecar", 500),
+    ] {
+        let misspelt = edited(&shipped(&format!("istio/{file}.yaml")), "burst", "brust");
+        let proxy = Istio::new(workload)
+            .apply(&misspelt)?
+            .start(upstream.address())
+            .await?;
+        proxy.envoy.log_line("client.brust").await?;
+        assert_eq!(proxy.get_as("ann", "/").await?.status(), status, "{file}");
+    }
+    Ok(())
+}
+
 /// Each revision of a WasmPlugin gets a new VM, since its environment names the revision.
 #[tokio::test]
 async fn applying_a_plugin_again_keeps_what_clients_owe() -> Result<()> {
@@ -56,6 +76,11 @@ async fn applying_a_plugin_again_keeps_what_clients_owe() -> Result<()> {
     for _ in 0..10 {
         proxy.get_as("ann", "/").await?;
     }
+    let misspelt = edited(&slow, "burst", "brust");
+    istio.clone().apply(&misspelt)?.update(&proxy)?;
+    proxy.envoy.log_line("client.brust").await?;
+    assert_eq!(remaining(&proxy.get_as("ann", "/").await?), Some(189));
+
     let wider = edited(&slow, "burst: 200", "burst: 300");
     istio
         .apply(&edited(&wider, "[/healthz", "[/new, /healthz"))?
@@ -66,7 +91,7 @@ async fn applying_a_plugin_again_keeps_what_clients_owe() -> Result<()> {
             .then_some(())
     };
     eventually("the new config", updated).await?;
-    assert_eq!(remaining(&proxy.get_as("ann", "/").await?), Some(289));
+    assert_eq!(remaining(&proxy.get_as("ann", "/").await?), Some(288));
     Ok(())
 }
 
