@@ -4,12 +4,13 @@ use super::Observation;
 use super::auto::Auto;
 use super::gauges::Gauges;
 use super::journal::{Cause, Change, Journal, Signal, rounded};
+use super::shares::ShareTuning;
 use super::signals::Signals;
 use super::step::Step;
 use crate::config::{Config, Policy};
 use crate::digest::fingerprint;
 use crate::gate::samples::Samples;
-use crate::gate::{Gate, Limits, MIN_ALLOWANCE};
+use crate::gate::{Gate, Limits};
 use crate::host::Seconds;
 use crate::shared::{Record, Shared};
 use crate::telemetry::cluster_label;
@@ -24,8 +25,6 @@ const QUIET_STEP: Seconds = 0.09;
 const IDLE_STEP: Seconds = 5.0;
 const LIMITS_LAST: Seconds = 3.0 * IDLE_STEP;
 const SAVE_EVERY: Seconds = 0.25;
-/// A client may run ahead of its fair share by this much time.
-const ALLOWANCE_TIME: Seconds = 0.5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Condition {
@@ -59,8 +58,7 @@ pub struct State {
     /// The configured start when the ceiling was last set. If they are equal nothing was learned.
     start: f64,
     last_refusal: Seconds,
-    fair_progress: f64,
-    fair_rate: f64,
+    shares: ShareTuning,
     pub signals: Signals,
     pub journal: Journal,
     pub auto: Auto,
@@ -117,10 +115,7 @@ impl State {
             Policy::Auto => self.auto.restrict(config, &mut limits),
             _ => self.auto = Auto::zeroed(),
         }
-        let progress =
-            (fair_progress - std::mem::replace(&mut self.fair_progress, fair_progress)).max(0.0);
-        self.fair_rate = (self.fair_rate + progress) / (1.0 + seen.elapsed);
-        limits.allowance = (self.fair_rate * ALLOWANCE_TIME).max(MIN_ALLOWANCE);
+        self.shares.tune(seen, fair_progress, &mut limits);
         limits.valid_until = seen.now + LIMITS_LAST;
 
         let cause = moved.map_or(Signal::Config.at(0.0), |(_, cause)| cause);

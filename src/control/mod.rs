@@ -6,6 +6,7 @@ pub mod board;
 mod gauges;
 pub mod governor;
 pub mod journal;
+mod shares;
 mod signals;
 mod step;
 

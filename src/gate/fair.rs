@@ -6,6 +6,7 @@
 //! with it, which credits everyone else as much. So nobody is refused who has had less than the
 //! best-served client, no capacity is held back, and no rate has to be estimated.
 
+use super::Limits;
 use crate::config::Priority;
 use crate::digest::ClientId;
 use crate::host::Seconds;
@@ -60,6 +61,8 @@ pub struct Standing {
     /// The client's tag, before this request.
     pub tag: f64,
     pub established: bool,
+    /// Whether it shares one tag with all other new ids.
+    pooled: bool,
 }
 
 /// Each priority has its own, so that a busy critical client does not credit normal ones.
@@ -90,6 +93,7 @@ pub struct Shares {
     last_rivalry: Seconds,
     largest_step: f64,
     promotions_used: f64,
+    visitors_used: f64,
 }
 
 fn lately(then: Seconds, now: Seconds) -> bool {
@@ -165,14 +169,23 @@ impl Shares {
         }) = now;
     }
 
-    pub fn standing(&mut self, claim: &Claim, allowance: f64, now: Seconds) -> Standing {
+    pub fn standing(&mut self, claim: &Claim, limits: &Limits, now: Seconds) -> Standing {
+        let ordinary = 2.0 * limits.newcomer_rate;
+        self.visitors_used =
+            (self.visitors_used - (now - self.last_claim).max(0.0) * ordinary).max(0.0);
         self.observe(claim, now);
-        let allowance = self.allowance(allowance);
+        let allowance = self.allowance(limits.allowance);
         let mut established = claim.attempts >= ESTABLISHED || now - self.born < GRACE;
+        // Where most clients are occasional visitors, new ids at about their usual rate are no flood.
+        let visitor =
+            !established && self.visitors_used + 1.0 <= ordinary.min(4.0 + 0.5 * ordinary);
+        self.visitors_used += f64::from(visitor);
         let clock = *self.clock(claim.priority);
         let debt = match claim.tag.filter(|tag| *tag >= clock.floor) {
             Some(tag) => tag - clock.time,
-            None if established => (claim.recent_use - 1.0) * OPENING_DEBT * claim.step(),
+            None if established || visitor => {
+                (claim.recent_use - 1.0) * OPENING_DEBT * claim.step()
+            }
             None => allowance,
         };
         let debt = debt.min(allowance + claim.step()).max(0.0);
@@ -184,15 +197,16 @@ impl Shares {
         // Among new ids, a real client is one that waits and tries again.
         let persistence =
             0.2 * claim.idle_for.min(1.0).sqrt() + if claim.attempts == 3 { 0.2 } else { 0.0 };
-        let merit = match (claim.attempts >= ESTABLISHED, established) {
+        let merit = match (claim.attempts >= ESTABLISHED, established || visitor) {
             (true, _) => credit * credit,
-            (false, true) => (credit * credit).max(persistence),
+            (false, true) => (0.8 * credit * credit).max(persistence),
             (false, false) => persistence,
         };
         Standing {
             reach: self.reach(claim, merit, now),
             tag: clock.time + debt,
             established,
+            pooled: !established && !visitor,
         }
     }
 
@@ -216,7 +230,7 @@ impl Shares {
         let allowance = self.allowance(allowance);
         let clock = self.clock(claim.priority);
         let mut tag = standing.tag;
-        if !standing.established {
+        if standing.pooled {
             tag = clock.newcomers.max(clock.time);
             clock.newcomers = tag + claim.step();
         }

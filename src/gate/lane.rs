@@ -3,7 +3,7 @@
 //! While the gate is calm the worker admits on leased tokens and reports on its tick, so a
 //! request costs no call into the host. Otherwise it reports every admission and every outcome.
 
-use super::fair::{Claim, Standing};
+use super::fair::{Claim, ESTABLISHED, Standing};
 use super::samples::Samples;
 use super::traffic::{Flight, Outcome, StreamId, Traffic};
 use super::{Gate, Limits, Report, Verdict};
@@ -192,6 +192,7 @@ impl Lane {
                 }
             })?;
         }
+        self.traffic.samples.counts.newcomers += f64::from(claim.attempts < ESTABLISHED);
         self.count(decided.0, claim.cost);
         Some(decided)
     }

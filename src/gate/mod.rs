@@ -36,12 +36,13 @@ pub struct Limits {
     pub band: f64,
     /// Whatever is in flight, one request gets through this often.
     pub probe_every: Seconds,
-    /// Requests admitted at this load or less measure the unloaded latency.
-    pub dip: f64,
+
     /// A request this old that later ones have overtaken is held, not queued.
     pub horizon: Seconds,
     /// See [`fair`].
     pub allowance: f64,
+    /// The requests per second from new ids that are ordinary here.
+    pub newcomer_rate: f64,
     /// Limits that no controller renews lapse, so that a stale ceiling cannot stay in force.
     pub valid_until: Seconds,
 }
@@ -291,7 +292,7 @@ impl Gate {
             allowance,
             ..
         } = head.limits;
-        let standing = head.shares.standing(claim, allowance, now);
+        let standing = head.shares.standing(claim, &head.limits, now);
         let kept = head.reserve(now) * (1.0 - standing.reach / head.shares.top_reach(now)).max(0.0);
         let short = (claim.cost + kept).min(burst) - head.tokens;
         let verdict = if short > 1e-9 {

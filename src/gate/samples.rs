@@ -148,10 +148,11 @@ impl Spread {
 pub struct Counts {
     /// Tokens admitted.
     pub admitted: f64,
+    /// Requests from ids that are not established.
+    pub newcomers: f64,
     pub shed_for_load: f64,
     pub shed_for_rate: f64,
-    /// Requests admitted at the low load of a dip.
-    pub dipped: f64,
+
     /// Every request that the upstream answered or failed.
     pub outcomes: f64,
     pub failures: f64,
@@ -184,8 +185,7 @@ pub struct Samples {
     pub counts: Counts,
     /// Successes that were not held.
     pub served: Moments,
-    /// Of `served`, those admitted at the low load of a dip.
-    pub dipped: Moments,
+
     /// Failures that were not held.
     pub failed: Moments,
     pub seen: Spread,
@@ -197,7 +197,7 @@ impl Samples {
     pub fn add(&mut self, new: &Self) {
         self.counts.blend(1.0, &new.counts);
         self.served.blend(1.0, &new.served);
-        self.dipped.blend(1.0, &new.dipped);
+
         self.failed.blend(1.0, &new.failed);
         self.seen.add(new.seen);
         self.failing.add(new.failing);

@@ -31,7 +31,7 @@ pub enum Outcome {
 pub struct Flight {
     start: Seconds,
     load: f64,
-    in_dip: bool,
+
     endpoint: u8,
     client: u8,
 }
@@ -110,13 +110,12 @@ impl Traffic {
         let flight = Flight {
             start: now,
             load,
-            in_dip: load <= limits.dip,
+
             endpoint,
             client: client as u8,
         };
         self.in_flight += 1;
         if self.will_count(client, endpoint, limits) {
-            self.samples.counts.dipped += f64::from(flight.in_dip);
             self.counted.insert(stream, flight);
             self.starts += now;
         }
@@ -177,9 +176,7 @@ impl Traffic {
             samples.counts.expired += f64::from(outcome == Outcome::Expired);
         } else if outcome == Outcome::Served {
             samples.served.record(flight.load, latency);
-            if flight.in_dip {
-                samples.dipped.record(flight.load, latency);
-            }
+
             self.frontier = self.frontier.max(flight.start);
             self.endpoints.learn(flight.endpoint, false);
             self.clients.learn(flight.client, false);

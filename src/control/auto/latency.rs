@@ -21,6 +21,10 @@ pub struct Latency {
     /// The mean with no queue; zero until it is known.
     pub normal: Seconds,
     pub recent: Moments,
+    /// The variance of unqueued latencies, relative to their mean squared.
+    variation: f64,
+    /// How far `recent` is from having been reset, from 0 to 1.
+    settled: f64,
     /// The samples behind `normal`, up to the few dozen that make it trustworthy.
     evidence: f64,
     /// Requests per second that were counted in the load, and then turned out to be held.
@@ -48,11 +52,12 @@ impl Latency {
     pub fn observe(&mut self, seen: &Observation) {
         let (served, elapsed) = (&seen.samples.served, seen.elapsed);
         // Quick requests come back first, so widely spread latencies need a longer look.
-        let spread = self.recent.latency_variance() / self.recent.latency().max(1e-6);
-        let shortest = (2.0 * spread).max(0.4 * self.normal).max(SHORTEST_WINDOW);
+        let spread = 2.5 * self.variation * self.recent.latency().min(4.0 * self.normal);
+        let shortest = spread.max(0.4 * self.normal).max(SHORTEST_WINDOW);
         let by_count = (served.count / RECENT_SAMPLES).min(elapsed / shortest);
-        let by_age = elapsed / (3.0 * self.recent.latency()).max(1.0);
+        let by_age = elapsed / (10.0 * self.recent.latency()).max(1.0);
         self.recent.blend((-by_count.max(by_age)).exp(), served);
+        self.settled = (self.settled + elapsed / shortest).min(1.0);
         smooth_rate(
             &mut self.set_aside_rate,
             seen.samples.counts.set_aside,
@@ -76,11 +81,15 @@ impl Latency {
 
         if self.normal == 0.0 && self.block.count >= 4.0 {
             self.normal = self.block.latency().max(1e-5);
-        } else if self.recent.count >= 6.0 {
+        } else if self.is_current() {
             let plausible = self.recent.latency() + 2.5 * self.recent.latency_error();
             self.normal = self.normal.min(plausible.max(1e-5));
         }
-        if served.latency() < 1.5 * self.normal {
+        if self.is_current() && self.recent.latency() < 1.5 * self.normal {
+            let variation =
+                self.recent.latency_variance() / self.recent.latency().powi(2).max(1e-12);
+            self.variation += (variation - self.variation)
+                * (served.count / (self.evidence + 4.0 * served.count + 1.0)).min(elapsed);
             self.evidence = (self.evidence + served.count).min(TRUSTED);
         }
         let keep = (-elapsed / (3.0 * self.tail).max(0.5)).exp();
@@ -104,21 +113,42 @@ impl Latency {
     }
 
     pub fn forget_recent(&mut self) {
-        self.recent = Moments::default();
+        (self.recent, self.settled) = (Moments::default(), 0.0);
     }
 
     /// Keeps what `recent` says, but lets the next few samples outweigh it.
     pub fn discount_recent(&mut self) {
         let weight = (2.0 / self.recent.count.max(2.0)).min(1.0);
         self.recent.blend(weight, &Moments::default());
+        self.settled = 0.0;
     }
 
-    /// Replaces `recent`, which a dip has left low, with an upstream just full at this capacity.
+    /// Replaces `recent`, which a descent has left low, with an upstream just full at this capacity.
     pub fn assume_full(&mut self, capacity: f64) {
         let mut full = Moments::default();
         full.record(self.phantom_load() + capacity * self.normal, self.normal);
         full.blend(RECENT_SAMPLES, &Moments::default());
-        self.recent = full;
+        (self.recent, self.settled) = (full, 0.0);
+    }
+
+    /// Whether `recent` has enough behind it to be acted on.
+    pub fn is_current(&self) -> bool {
+        self.recent.count >= 6.0 && self.settled >= 1.0
+    }
+
+    /// The most that the latency can plausibly be, by this tick's successes alone.
+    pub fn latest(&self, seen: &Observation) -> Seconds {
+        let served = &seen.samples.served;
+        let doubt = 1.5
+            * (self.variation.max(0.01) / served.count).sqrt()
+            * served.latency().max(self.normal);
+        // Where many requests are far quicker than the rest, they can hide a queue.
+        let hidden = if self.variation > 0.7 {
+            self.recent.latency()
+        } else {
+            0.0
+        };
+        (served.latency() + doubt).max(hidden)
     }
 
     pub fn is_trusted(&self) -> bool {
@@ -131,11 +161,22 @@ impl Latency {
 
     /// Lets `normal` rise, from the load's own ups and downs, at no cost in traffic.
     pub fn relearn(&mut self) {
-        let long_enough =
-            self.block_span > (10.0 * self.normal).max(1.0) && self.block.count >= 30.0;
-        if long_enough
-            && (self.accept_if_unqueued() || self.block_span > (50.0 * self.normal).max(5.0))
-        {
+        // Each block is judged once: looking again and again would find a flat one by chance.
+        let precise = self
+            .block
+            .elasticity()
+            .is_some_and(|(_, error)| error < 0.12)
+            && self.block.count >= 30.0;
+        let span = self.block_span / (10.0 * self.normal).max(1.0);
+        if span > 1.0 && precise {
+            // In small steps, as a queue of other proxies' making does not move with our load either.
+            self.accept_if_unqueued(if self.is_trusted() {
+                1.25 * self.normal
+            } else {
+                f64::INFINITY
+            });
+        }
+        if span > 1.0 && precise || span > 10.0 {
             self.new_block();
         }
     }
@@ -145,13 +186,15 @@ impl Latency {
     }
 
     /// Takes the block's latency as normal if it clearly did not move with the load.
-    pub fn accept_if_unqueued(&mut self) -> bool {
+    pub fn accept_if_unqueued(&mut self, most: Seconds) -> bool {
         let unqueued = self
             .block
             .elasticity()
             .filter(|(elasticity, error)| elasticity + 2.0 * error < NO_QUEUE);
         if let Some((elasticity, error)) = unqueued {
-            self.measured(self.block.latency() * (1.0 - (elasticity - 2.0 * error).max(0.0)));
+            self.measured(
+                most.min(self.block.latency() * (1.0 - (elasticity - 2.0 * error).max(0.0))),
+            );
         }
         unqueued.is_some()
     }
@@ -171,9 +214,14 @@ impl Latency {
     }
 
     /// What the upstream delivers while it is busy, by Little's law.
+    pub fn capacity_of(&self, samples: &Moments) -> Option<f64> {
+        let capacity =
+            (samples.load() - self.phantom_load()).max(0.1 * samples.load()) / samples.latency();
+        (samples.count >= 0.5 && capacity.is_finite()).then_some(capacity)
+    }
+
     pub fn capacity(&self) -> Option<f64> {
-        let capacity = (self.recent.load() - self.phantom_load()) / self.recent.latency();
-        (self.recent.count >= 0.5 && capacity.is_finite()).then_some(capacity)
+        self.capacity_of(&self.recent)
     }
 
     /// The queueing that a burst may cause.

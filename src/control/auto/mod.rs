@@ -8,7 +8,7 @@
 //! healthy and in use    ceiling grows towards 1.25 × the admitted rate
 //! ```
 
-mod dip;
+mod descent;
 mod errors;
 mod latency;
 mod queueing;

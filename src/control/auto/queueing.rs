@@ -6,11 +6,10 @@
 //! ```
 //!
 //! Nothing is bounded while the gate is *open*. When a queue shows it is *watched*, under a bound
-//! loose enough for bursts. If it stays it is *drained*, which reveals whether latency moves with
-//! load at all. Then the gate *holds* a queue just long enough that the upstream never idles, with
-//! a [`Dip`] below it now and then to measure the normal latency afresh.
+//! loose enough for bursts. If it stays, a [`Descent`] drains it and measures the normal latency
+//! afresh. Then the gate *holds* a queue just long enough that the upstream never idles.
 
-use super::dip::Dip;
+use super::descent::Descent;
 use super::latency::Latency;
 use crate::config::Config;
 use crate::control::Observation;
@@ -20,7 +19,7 @@ use bytemuck::{Pod, Zeroable};
 
 const OPEN: u64 = 0;
 const WATCH: u64 = 1;
-const DRAIN: u64 = 2;
+const DESCEND: u64 = 2;
 const HOLD: u64 = 3;
 
 /// A silence this short, such as a garbage collection, is ridden out.
@@ -55,14 +54,11 @@ pub struct Queueing {
     since_idling: Seconds,
     /// How long shedding has gone on.
     shedding_for: Seconds,
-    /// The requests that were in flight when the drain began, and still are.
-    backlog: f64,
-    /// The capacity and the load behind the deep queue of the last drain.
-    deep_capacity: f64,
-    deep_load: f64,
+    /// The load when the overload's first descent began; zero once that has been looked into.
+    peak_load: f64,
     /// How sure it is, from 0 to 1, that a queue makes this upstream slower.
     thrashing: f64,
-    dip: Dip,
+    descent: Descent,
 }
 
 impl Queueing {
@@ -71,9 +67,9 @@ impl Queueing {
         self.phase <= WATCH
     }
 
-    /// Whether the limit is passing through a drain or a dip, and so says little of the upstream.
+    /// Whether the limit is on its way down, and so says little of the upstream.
     pub fn is_measuring(&self) -> bool {
-        self.phase == DRAIN || self.dip.is_running()
+        self.phase == DESCEND
     }
 
     pub fn is_shedding(&self) -> bool {
@@ -92,11 +88,12 @@ impl Queueing {
         }
         let budget = latency.budget(&config.adapt);
         self.track(latency, budget, seen);
+        self.descent.note_shallow(&seen.samples.served);
         let mut futile = false;
         match self.phase {
             OPEN | WATCH => self.watch(latency, budget, seen),
-            DRAIN => futile = self.drain(config, latency, seen),
-            _ => self.hold(config, latency, budget, seen),
+            DESCEND => futile = self.descend(config, latency, budget, seen),
+            _ => self.hold(latency, budget, seen),
         }
         self.set_load(latency, budget, seen.elapsed);
         futile
@@ -116,7 +113,9 @@ impl Queueing {
         } else {
             0.0
         };
-        if self.phase == OPEN {
+        if self.phase == OPEN
+            && (self.phase_span > latency.normal.max(0.25) || self.earlier_throughput == 0.0)
+        {
             self.earlier_throughput = latency.throughput_usual;
         }
         let keep = if self.phase == OPEN {
@@ -151,8 +150,7 @@ impl Queueing {
         // In a steady flow the mean age is half the latency.
         let lateness = 2.0 * seen.mean_age - normal;
         // Requests that come straight back show that whatever is piling up is not a queue.
-        let served = &seen.samples.served;
-        let prompt = served.count > 0.0 && served.latency() < 1.3 * normal + 0.005;
+        let prompt = latency.latest(seen) < 1.6 * normal + 0.005;
         let delay = if prompt {
             0.0
         } else {
@@ -169,17 +167,23 @@ impl Queueing {
         if self.phase == OPEN {
             if stands && seen.load > self.ordinary_load(latency) || self.standing > budget {
                 self.enter(WATCH);
+                self.descent = Descent::expected(
+                    self.earlier_throughput * normal,
+                    self.earlier_throughput,
+                    latency,
+                );
                 latency.new_block();
             }
         } else if stands && self.is_overloaded(latency, budget) {
-            (self.band, self.dip) = (0.8 * budget, Dip::zeroed());
-            self.steady_capacity = self.busy_throughput();
-            self.start_drain(latency, seen);
+            self.start_descent(latency, budget, seen);
             return;
         } else if -self.standing > normal.max(0.1) || prompt {
             self.enter(OPEN);
+            latency.new_block();
         }
-        latency.relearn();
+        if self.phase == OPEN {
+            latency.relearn();
+        }
     }
 
     fn is_overloaded(&self, latency: &Latency, budget: Seconds) -> bool {
@@ -192,53 +196,63 @@ impl Queueing {
         self.shedding_for > patience || self.standing > (2.0 * budget).max(2.0 * latency.normal)
     }
 
-    fn start_drain(&mut self, latency: &mut Latency, seen: &Observation) {
-        (self.slack, self.backlog) = (0.0, seen.load);
-        self.enter(DRAIN);
+    fn start_descent(&mut self, latency: &mut Latency, budget: Seconds, seen: &Observation) {
+        (self.slack, self.band, self.peak_load) = (0.0, 0.6 * budget, seen.load);
+        self.steady_capacity = self.busy_throughput();
+        self.descent.begin(seen.load, self.steady_capacity);
+        self.enter(DESCEND);
         latency.forget_recent();
     }
 
-    fn drain(&mut self, config: &Config, latency: &mut Latency, seen: &Observation) -> bool {
-        let block = latency.block;
-        // Light clients may fill the band themselves, and then only narrowing it drains the queue.
-        let narrowing = (-seen.elapsed / (2.0 * latency.normal).max(0.45)).exp();
-        self.band = (self.band * narrowing).max(0.3 * latency.budget(&config.adapt));
-        let counts = &seen.samples.counts;
-        self.backlog -= counts.outcomes - counts.held + counts.set_aside;
-        let drained = seen.load <= self.load + 0.3 * self.band_load() && block.count >= 1.0;
-        let overdue = self.phase_span > (3.0 * block.latency()).max(0.5) && block.count >= 10.0;
-        // Until the backlog is nearly through, the requests that met the most load are missing.
-        if (drained || self.backlog < 0.1 * block.count) && latency.accept_if_unqueued() {
-            self.enter(OPEN);
-            latency.forget_recent();
-            latency.new_block();
-            return true;
+    fn descend(
+        &mut self,
+        config: &Config,
+        latency: &mut Latency,
+        budget: Seconds,
+        seen: &Observation,
+    ) -> bool {
+        // Light clients may fill the band themselves, and then only narrowing it lowers the load.
+        let standing_in_band = latency.recent.load() > self.load + 0.1 * self.band_load()
+            || latency.recent.count < 1.0;
+        if standing_in_band {
+            self.band *=
+                (-seen.elapsed / (2.0 * latency.recent.latency().min(budget)).max(0.45)).exp();
         }
-        if (drained || overdue) && !config.shadow {
-            (self.deep_capacity, self.deep_load) = (
-                (block.load() - latency.phantom_load()) / block.latency(),
-                block.load(),
-            );
-            self.enter(HOLD);
-            latency.discount_recent();
-            // If it serves as much as before it has not slowed down, and `normal` still holds.
-            if self.capacity < 0.9 * self.earlier_throughput || !latency.is_trusted() {
-                self.dip = Dip::zeroed();
-                // The load it used to carry met no queue then, so it need go no lower.
-                self.start_dip(latency, self.earlier_throughput * latency.normal + 0.5);
+        // If latency never moved with the load there was no queue. That shows once the requests
+        // that met the most load are through or, in shadow mode, in the long run.
+        let long_run =
+            config.shadow && latency.block_span > (10.0 * latency.recent.latency()).max(1.0);
+        if seen.load < 0.3 * self.peak_load && latency.block.count >= 0.7 * self.peak_load
+            || long_run
+        {
+            self.peak_load = 0.0;
+            let futile =
+                self.descent.may_be_slower(latency) && latency.accept_if_unqueued(f64::INFINITY);
+            latency.new_block();
+            if futile || config.shadow && self.predicted_delay < 0.3 * budget {
+                self.enter(OPEN);
+                latency.forget_recent();
+                return futile;
             }
         }
-        if drained || overdue {
-            self.phase_span = 0.0;
+        if !config.shadow
+            && self
+                .descent
+                .observe(latency, self.least_delay(latency), seen)
+        {
+            // An upstream that serves more now than behind the deep queue needs the shortest one.
+            let gain = latency
+                .capacity_of(&self.descent.deep)
+                .map_or(1.0, |deep| self.descent.capacity / deep);
+            self.thrashing = ((gain - 1.1) / 0.1).clamp(self.thrashing, 1.0);
+            (self.band, self.steady_capacity) = (
+                self.band.max(2.0 * self.least_delay(latency)),
+                self.descent.capacity,
+            );
+            self.enter(HOLD);
             latency.new_block();
         }
         false
-    }
-
-    fn start_dip(&mut self, latency: &Latency, least_load: f64) {
-        let target = latency.normal + self.least_delay(latency);
-        let load = (0.5 * target * self.capacity).max(least_load);
-        self.dip.start(latency.phantom_load() + load, self.capacity);
     }
 
     /// The least standing delay that keeps the upstream busy: a few requests, and some margin for
@@ -253,17 +267,7 @@ impl Queueing {
         usual + (tight - usual) * self.thrashing
     }
 
-    fn hold(
-        &mut self,
-        config: &Config,
-        latency: &mut Latency,
-        budget: Seconds,
-        seen: &Observation,
-    ) {
-        if self.dip.is_running() {
-            self.dip.measure(latency, seen);
-            return;
-        }
+    fn hold(&mut self, latency: &mut Latency, budget: Seconds, seen: &Observation) {
         let (normal, elapsed) = (latency.normal, seen.elapsed);
         let least = self.least_delay(latency);
         let round_trip = latency.recent.latency().max(normal);
@@ -271,38 +275,20 @@ impl Queueing {
             && 2.0 * seen.mean_age > round_trip + budget.min(PAUSE + normal);
         if stalled && self.predicted_delay > budget {
             self.earlier_throughput = self.steady_capacity;
+            self.descent = Descent::expected(self.load, self.earlier_throughput, latency);
             latency.new_block();
-            self.start_drain(latency, seen);
+            self.start_descent(latency, budget, seen);
             return;
         }
 
-        // An upstream that serves more now than behind the deep queue needs the shortest one.
-        let block = &latency.block;
-        if self.deep_load > 1.5 * block.load()
-            && block.count >= 60.0
-            && latency.block_span > 2.0 * round_trip
-        {
-            let gain =
-                (block.load() - latency.phantom_load()) / block.latency() / self.deep_capacity;
-            self.thrashing = ((gain - 1.1) / 0.1).clamp(self.thrashing, 1.0);
-            self.deep_load = 0.0;
-        }
-
         // Shedding while the upstream has idle workers means that arrivals need a longer queue.
-        let served = &seen.samples.served;
-        let delay = if served.count >= 4.0 {
-            latency
-                .delay()
-                .min(served.latency() + 2.0 * served.latency_error() - normal)
-        } else {
-            latency.delay()
-        };
+        let delay = latency.delay().min(latency.latest(seen) - normal);
         let idling = seen.load - latency.phantom_load() < 0.7 * normal * self.capacity
             || delay < 0.25 * least;
         self.since_idling += elapsed;
         if idling
             && self.since_shedding < (2.0 * round_trip).max(0.25)
-            && self.dip.since() > 1.5 * normal
+            && self.phase_span > 3.0 * normal
         {
             self.slack += (least + self.slack) * (elapsed / normal.max(0.05)).min(1.0);
             self.since_idling = 0.0;
@@ -312,27 +298,30 @@ impl Queueing {
         self.slack = self.slack.min(BURST * budget - least).max(0.0);
 
         // With many light clients the queue stands in the band itself, which then has to narrow.
-        let standing_in_band = latency.delay() > least + self.slack + (0.25 * normal).max(0.03);
+        let standing_in_band = latency.delay()
+            > least + self.slack + (0.25 * normal).max(0.03) * (1.0 - 0.9 * self.thrashing);
         let change = elapsed / (3.0 * round_trip).max(0.6);
         let widest = (0.8 * budget - least - self.slack).max(0.2 * budget);
         self.band = (self.band * (if standing_in_band { -change } else { change }).exp())
             .min(widest)
-            .max(0.02 * budget);
+            .max(0.5 * least);
 
         if self.since_shedding > (5.0 * round_trip).max(1.0) && self.predicted_delay < 0.3 * budget
         {
             self.enter(OPEN);
             self.thrashing = 0.0;
             latency.new_block();
-        } else if self.dip.is_due(
-            self.steady_capacity,
-            self.load,
+        } else if self.descent.is_due(
             latency,
+            self.steady_capacity,
+            normal + least + self.slack,
             self.is_shedding(),
             seen,
-        ) && !config.shadow
-        {
-            self.start_dip(latency, 0.0);
+        ) {
+            self.descent = self
+                .descent
+                .again(self.capacity.min(self.steady_capacity), normal);
+            self.enter(DESCEND);
         }
     }
 
@@ -351,23 +340,41 @@ impl Queueing {
                 .max(self.ordinary_load(latency) + pause);
             return;
         }
-        self.capacity = latency.capacity().unwrap_or(self.busy_throughput());
-        if !self.dip.is_running() {
-            self.steady_capacity += (self.capacity - self.steady_capacity)
-                * (elapsed / (2.0 * normal).max(0.4)).min(1.0);
-        }
-        let target = normal + self.least_delay(latency) + self.slack;
-        self.load = latency.phantom_load() + (self.capacity * target).max(LEAST_LOAD);
+        let target = if self.phase == DESCEND {
+            let silent = latency.recent.count < 0.5;
+            self.capacity = if silent {
+                self.busy_throughput()
+            } else {
+                self.descent.capacity
+            };
+            self.descent.target(latency, budget)
+        } else {
+            self.capacity = latency.capacity().unwrap_or(self.busy_throughput());
+            normal + self.least_delay(latency) + self.slack
+        };
+        self.steady_capacity +=
+            (self.capacity - self.steady_capacity) * (elapsed / (2.0 * normal).max(0.4)).min(1.0);
+        self.load = latency.phantom_load()
+            + (self.capacity * target).max(if self.phase == DESCEND {
+                1.0
+            } else {
+                LEAST_LOAD
+            });
     }
 
     fn band_load(&self) -> f64 {
-        (self.capacity * self.band).max(LEAST_BAND)
+        // A descent must be able to get down to a single request.
+        let least = if self.phase == DESCEND {
+            LEAST_BAND * (1.0 - self.phase_span / 3.0).max(0.0)
+        } else {
+            LEAST_BAND
+        };
+        (self.capacity * self.band).max(least)
     }
 
     pub fn restrict(&self, limits: &mut Limits) {
         if self.phase != OPEN {
             (limits.load, limits.band) = (self.load, self.band_load());
-            self.dip.restrict(limits);
         }
     }
 }

@@ -1,0 +1,222 @@
+//! A descent lowers the load step by step until the queue is gone, to find the normal latency.
+//!
+//! Behind a queue, latency is load over capacity, and falls with the load. Once it stops falling
+//! it is the upstream's own. Each step goes only a little below what the current latency
+//! suggests, so the upstream is barely ever left idle.
+
+use super::latency::Latency;
+use crate::control::Observation;
+use crate::gate::samples::Moments;
+use crate::host::Seconds;
+use bytemuck::{Pod, Zeroable};
+
+/// Each step aims at this share of the current latency.
+const STEP: f64 = 0.68;
+/// Latency this far above load over capacity is not from a queue.
+const UNQUEUED: f64 = 1.15;
+/// A routine descent idles the upstream for about this many requests, and may cost this share.
+const REQUESTS_LOST: f64 = 25.0;
+const COST: f64 = 0.002;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Descent {
+    /// The capacity with the upstream full: during a descent, and soon after one.
+    pub capacity: f64,
+    /// The requests that were in flight when an overload's first descent began, and still are.
+    backlog: f64,
+    /// What those requests met.
+    pub deep: Moments,
+    /// The latency when the queue showed, or the normal one when a later descent began.
+    onset: Seconds,
+    /// The requests that were admitted before the load passed `shallow_load`.
+    shallow: Moments,
+    shallow_load: f64,
+    earlier_throughput: f64,
+    lowest: Seconds,
+    /// Since this descent began, or the last one ended.
+    pub span: Seconds,
+    /// How long there has been cause for another.
+    cause_for: Seconds,
+    /// The requests that the upstream is believed to handle at once; zero if unknown.
+    concurrency: f64,
+    /// Whether the last descent measured more than it could believe.
+    doubtful: u64,
+}
+
+impl Descent {
+    /// A queue has just shown, in an upstream that carried `load` and `throughput` until now.
+    pub fn expected(load: f64, throughput: f64, latency: &Latency) -> Self {
+        Self {
+            earlier_throughput: throughput,
+            shallow_load: 1.5 * load + 2.0,
+            onset: latency.recent.latency(),
+            ..Self::zeroed()
+        }
+    }
+
+    pub fn note_shallow(&mut self, served: &Moments) {
+        if served.load() <= self.shallow_load && self.backlog >= 0.0 {
+            self.shallow.blend(1.0, served);
+        }
+    }
+
+    /// The first descent of an overload.
+    pub fn begin(&mut self, load: f64, throughput: f64) {
+        (self.capacity, self.backlog, self.lowest) = (throughput, load.max(1.0), f64::INFINITY);
+    }
+
+    pub fn again(&self, capacity: f64, normal: Seconds) -> Self {
+        Self {
+            capacity,
+            onset: normal,
+            concurrency: self.concurrency.max(1e-9),
+            lowest: f64::INFINITY,
+            ..Self::zeroed()
+        }
+    }
+
+    pub fn is_first(&self) -> bool {
+        self.concurrency == 0.0
+    }
+
+    /// An upstream that serves more than it did has met more demand, and has not slowed down.
+    pub fn may_be_slower(&self, latency: &Latency) -> bool {
+        !latency.is_trusted()
+            || latency
+                .capacity_of(&self.deep)
+                .is_none_or(|deep| deep < 1.05 * self.earlier_throughput)
+    }
+
+    /// The latency to aim at next.
+    pub fn target(&self, latency: &Latency, budget: Seconds) -> Seconds {
+        let highest = latency.normal + 0.45 * budget;
+        let current = if latency.recent.count >= 1.0 && self.backlog <= 0.0 {
+            latency.recent.latency()
+        } else {
+            highest
+        };
+        (STEP * current).min(highest).max(0.5 * latency.normal)
+    }
+
+    /// Says whether the descent is over. `least` is the delay that holding would allow.
+    pub fn observe(&mut self, latency: &mut Latency, least: Seconds, seen: &Observation) -> bool {
+        self.span += seen.elapsed;
+        // A request that comes back as quickly as ever shows that the normal latency still holds.
+        let quick = latency.latest(seen) < latency.normal + 0.5 * least && latency.is_trusted();
+        let confirmed = if self.is_first() {
+            quick && self.backlog <= 0.0
+        } else {
+            latency.normal < 0.75 * self.onset
+        };
+        if confirmed {
+            self.capacity = self
+                .capacity
+                .max(seen.samples.served.load() / latency.latest(seen));
+            return self.end(latency);
+        }
+        if self.backlog > 0.0 || self.is_first() && self.deep.count < 8.0 {
+            let counts = &seen.samples.counts;
+            self.backlog -= counts.outcomes - counts.held + counts.set_aside;
+            self.deep.blend(1.0, &seen.samples.served);
+            self.capacity = latency.capacity_of(&self.deep).unwrap_or(self.capacity);
+            if self.backlog <= 0.0 && self.deep.count >= 8.0 {
+                latency.discount_recent();
+            }
+            return false;
+        }
+        let Some(capacity) = latency.capacity().filter(|_| latency.is_current()) else {
+            return false;
+        };
+        let (now, error) = (latency.recent.latency(), latency.recent.latency_error());
+        if now - 2.5 * error > 1.15 * self.lowest {
+            // Latency rose though the load fell, so the capacity itself has changed.
+            (self.capacity, self.lowest) = (capacity, now);
+        }
+        self.capacity = self.capacity.max(capacity * now / (now + 2.5 * error));
+        self.lowest = self.lowest.min(now + error);
+        if (now - error) * self.capacity > UNQUEUED * now * capacity {
+            self.believe(now, least, latency);
+        } else if capacity * now < 1.6 {
+            // There is no going below one request at a time.
+            self.believe(now, least, latency);
+        } else if self.span < (15.0 * now).max(3.0) {
+            return false;
+        }
+        self.end(latency)
+    }
+
+    fn end(&mut self, latency: &mut Latency) -> bool {
+        latency.assume_full(self.capacity);
+        (self.concurrency, self.span, self.shallow_load) =
+            ((latency.normal * self.capacity).max(1e-9), 0.0, 0.0);
+        true
+    }
+
+    /// Another proxy's queue looks like service time too, so a measurement has to be plausible.
+    /// The first requests of an overload met little queue, and a slower upstream has no more
+    /// workers than before. A claim against that is believed by degrees, unless it is glaring.
+    fn believe(&mut self, measured: Seconds, least: Seconds, latency: &mut Latency) {
+        let most = if self.is_first() && !self.may_be_slower(latency) {
+            latency.normal
+        } else if self.is_first() {
+            1.6 * self.shallow.latency().max(self.onset)
+        } else if measured > 2.0 * (latency.normal + least) {
+            measured
+        } else {
+            1.2 * self.concurrency / self.capacity
+        };
+        self.doubtful = (measured > most.max(latency.normal + 0.7 * least)).into();
+        latency.measured(measured.min(most.max(latency.normal)));
+    }
+
+    /// Called while holding. A descent is due when the capacity has changed, and as a routine. Routine ones start on the wall clock, so that proxies
+    /// that share an upstream descend together.
+    pub fn is_due(
+        &mut self,
+        latency: &mut Latency,
+        capacity: f64,
+        target: Seconds,
+        shedding: bool,
+        seen: &Observation,
+    ) -> bool {
+        let round_trip = latency.recent.latency().max(latency.normal);
+        self.span += seen.elapsed;
+        if self.span < (2.0 * round_trip).max(0.3) {
+            return false;
+        }
+        // Until a descent says otherwise, take less capacity to mean slower workers, not fewer.
+        // That errs towards a longer queue rather than an idle upstream.
+        if shedding
+            && latency.recent.latency() > 0.95 * target
+            && 0.9 * self.concurrency / capacity > latency.normal
+        {
+            latency.measured(0.9 * self.concurrency / capacity);
+        }
+        let ratio = capacity / self.capacity;
+        let fell = ratio < 0.62;
+        // A rise may be a recovery, which a descent would only delay.
+        let patience = if fell {
+            round_trip
+        } else {
+            (5.0 * round_trip).max(1.5)
+        };
+        self.cause_for = if shedding && (fell || ratio > 1.4) {
+            self.cause_for + seen.elapsed
+        } else {
+            0.0
+        };
+
+        let routine = (REQUESTS_LOST.max(0.5 * latency.recent.load()) / COST / capacity).max(8.0);
+        let period = if self.doubtful != 0 {
+            (10.0 * round_trip).max(2.0)
+        } else {
+            routine.min(512.0)
+        };
+        let period = (period as u64).next_power_of_two() as f64;
+        let slot = |time: Seconds| (time / period).floor();
+        let on_slot = slot(seen.wall_clock) != slot(seen.wall_clock - seen.elapsed)
+            && self.span > period / 3.0;
+        self.cause_for > patience || on_slot && shedding
+    }
+}
