@@ -22,7 +22,7 @@ pub const MAX_GATES: usize = 2_000;
 /// A worker reports on every tick while it has requests in flight; one this silent has trapped.
 const LANE_EXPIRY: Seconds = 2.0;
 /// The least debt at which a client counts as over its share, in requests.
-pub const MIN_ALLOWANCE: f64 = 12.0;
+pub const MIN_ALLOWANCE: f64 = 10.0;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

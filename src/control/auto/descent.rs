@@ -11,7 +11,7 @@ use crate::host::Seconds;
 use bytemuck::{Pod, Zeroable};
 
 /// Each step aims at this share of the current latency.
-const STEP: f64 = 0.68;
+const STEP: f64 = 0.62;
 /// Latency this far above load over capacity is not from a queue.
 const UNQUEUED: f64 = 1.15;
 /// A routine descent idles the upstream for about this many requests, and may cost this share.
@@ -33,7 +33,9 @@ pub struct Descent {
     shallow: Moments,
     shallow_load: f64,
     earlier_throughput: f64,
+    /// The lowest latency of this descent, and how long it has stood.
     lowest: Seconds,
+    flat_for: Seconds,
     /// Since this descent began, or the last one ended.
     pub span: Seconds,
     /// How long there has been cause for another.
@@ -100,7 +102,13 @@ impl Descent {
     }
 
     /// Says whether the descent is over. `least` is the delay that holding would allow.
-    pub fn observe(&mut self, latency: &mut Latency, least: Seconds, seen: &Observation) -> bool {
+    pub fn observe(
+        &mut self,
+        latency: &mut Latency,
+        least: Seconds,
+        load_limit: f64,
+        seen: &Observation,
+    ) -> bool {
         self.span += seen.elapsed;
         // A request that comes back as quickly as ever shows that the normal latency still holds.
         let quick = latency.latest(seen) < latency.normal + 0.5 * least && latency.is_trusted();
@@ -134,11 +142,18 @@ impl Descent {
             (self.capacity, self.lowest) = (capacity, now);
         }
         self.capacity = self.capacity.max(capacity * now / (now + 2.5 * error));
-        self.lowest = self.lowest.min(now + error);
-        if (now - error) * self.capacity > UNQUEUED * now * capacity {
-            self.believe(now, least, latency);
-        } else if capacity * now < 1.6 {
-            // There is no going below one request at a time.
+        // While light clients keep the load above its limit, latency has had no reason to fall.
+        let obeyed = latency.recent.load() < 1.2 * load_limit + 1.5;
+        self.flat_for = if now + error < 0.93 * self.lowest || !obeyed {
+            0.0
+        } else {
+            self.flat_for + seen.elapsed
+        };
+        if self.flat_for == 0.0 {
+            self.lowest = self.lowest.min(now + error);
+        }
+        let flat = self.flat_for > (3.0 * now).max(30.0 / self.capacity).max(0.2);
+        if (now - error) * self.capacity > UNQUEUED * now * capacity || flat {
             self.believe(now, least, latency);
         } else if self.span < (15.0 * now).max(3.0) {
             return false;

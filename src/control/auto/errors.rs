@@ -208,11 +208,11 @@ impl Errors {
             self.run_throughput = self.window.outcomes() / self.window.span;
         }
         self.cap = (self.cap * kept).max(if self.kind == LOAD_CAP {
-            1.0
+            2.0
         } else {
             least_rate
         });
-        self.step = if self.is_down() { 1.0 } else { 0.01 };
+        self.step = if self.is_down() { 2.0 } else { 0.01 };
         self.unused = 0.0;
         self.restart(
             0.025
@@ -232,7 +232,7 @@ impl Errors {
     fn adjust(&mut self, adapt: &Adapt, latency: &Latency, least_rate: f64) -> bool {
         let window = self.window;
         let wanted = if self.step >= 0.5 {
-            3.0
+            2.0
         } else {
             30.0 + 200.0 * self.background.max(0.5 * self.run_error_rate.min(0.3))
         };
@@ -302,7 +302,7 @@ impl Errors {
                 LOAD_CAP if queued_share * served.load() > 3.0 && self.step < 0.5 => 0.005,
                 _ => self.step * 1.25,
             }
-            .min(1.0);
+            .min(2.0);
             self.cap *= 1.0 + self.step;
             self.unused = 0.0;
         } else {

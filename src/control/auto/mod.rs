@@ -109,7 +109,7 @@ impl Auto {
         } else {
             by_stats
                 .or_else(|| self.tighten(config, ceiling))
-                .or_else(|| self.relax(ceiling, seen))
+                .or_else(|| self.relax(ceiling, start, seen))
         }
     }
 
@@ -159,14 +159,14 @@ impl Auto {
         Signal::Healthy.at(self.latency.recent.latency())
     }
 
-    fn relax(&self, ceiling: f64, seen: &Observation) -> Option<(f64, Cause)> {
+    fn relax(&self, ceiling: f64, start: f64, seen: &Observation) -> Option<(f64, Cause)> {
         let latency = &self.latency;
         let wanted = match self.condition() {
             None if latency.delay() < (0.5 * latency.normal).max(0.1) => 1.25 * self.admitted,
             _ if self.unseen.is_holding() || self.errors.rate_cap().is_some() => return None,
             _ => HEADROOM / HYSTERESIS * latency.capacity()?.min(1.25 * self.admitted),
         };
-        let over = if ceiling < self.proven {
+        let over = if ceiling < self.proven || ceiling < start && start.is_finite() {
             REGAIN
         } else {
             EXPLORE
@@ -180,8 +180,19 @@ impl Auto {
 
     pub fn restrict(&self, config: &Config, limits: &mut Limits) {
         limits.horizon = self.latency.horizon();
-        // Credit saved at a higher rate must not outlast a cut, nor a burst grow with the ceiling.
-        limits.burst = limits.burst.min(Limits::initial(config).burst);
+
+        let initial = Limits::initial(config).burst;
+        if initial.is_infinite()
+            && config.queue.is_none()
+            && config
+                .ceiling
+                .as_ref()
+                .is_none_or(|ceiling| ceiling.burst.is_none())
+        {
+            // Enough to serve a recovery while the ceiling climbs back.
+            limits.burst = limits.burst.max(0.5 * self.proven);
+        }
+        limits.burst = limits.burst.min(initial);
         if self.errors.rate_cap().is_some() {
             limits.burst = limits.burst.min(4.0 + 0.1 * limits.rate);
         }

@@ -27,7 +27,7 @@ const PAUSE: Seconds = 0.12;
 /// The part of the latency budget that a burst may fill before anyone is refused.
 const BURST: f64 = 0.6;
 const LEAST_LOAD: f64 = 2.0;
-const LEAST_BAND: f64 = 3.0;
+const LEAST_BAND: f64 = 6.0;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -238,7 +238,7 @@ impl Queueing {
         if !config.shadow
             && self
                 .descent
-                .observe(latency, self.least_delay(latency), seen)
+                .observe(latency, self.least_delay(latency), self.load, seen)
         {
             // An upstream that serves more now than behind the deep queue needs the shortest one.
             let gain = latency
@@ -290,7 +290,7 @@ impl Queueing {
             && self.since_shedding < (2.0 * round_trip).max(0.25)
             && self.phase_span > 3.0 * normal
         {
-            self.slack += (least + self.slack) * (elapsed / normal.max(0.05)).min(1.0);
+            self.slack += (least + self.slack) * (elapsed / normal.max(0.1)).min(1.0);
             self.since_idling = 0.0;
         } else if self.since_idling > (2.0 * round_trip).max(0.3) {
             self.slack *= (-elapsed / (5.0 * round_trip).max(1.0)).exp();
@@ -298,8 +298,9 @@ impl Queueing {
         self.slack = self.slack.min(BURST * budget - least).max(0.0);
 
         // With many light clients the queue stands in the band itself, which then has to narrow.
-        let standing_in_band = latency.delay()
-            > least + self.slack + (0.25 * normal).max(0.03) * (1.0 - 0.9 * self.thrashing);
+        let standing_in_band = latency.recent.load() > self.load + 2.0
+            && latency.delay()
+                > least + self.slack + (0.25 * normal).max(0.03) * (1.0 - 0.9 * self.thrashing);
         let change = elapsed / (3.0 * round_trip).max(0.6);
         let widest = (0.8 * budget - least - self.slack).max(0.2 * budget);
         self.band = (self.band * (if standing_in_band { -change } else { change }).exp())
@@ -365,7 +366,7 @@ impl Queueing {
     fn band_load(&self) -> f64 {
         // A descent must be able to get down to a single request.
         let least = if self.phase == DESCEND {
-            LEAST_BAND * (1.0 - self.phase_span / 3.0).max(0.0)
+            LEAST_BAND * (0.5 - self.phase_span / 6.0).max(0.0)
         } else {
             LEAST_BAND
         };
