@@ -35,7 +35,7 @@ dist/tidegate.wasm: target/$(WASM_TARGET)/module/tidegate_plugin.wasm plugin/exp
 test: test-core test-wasm
 
 test-core: rust
-	cargo test --locked --workspace --exclude tidegate-plugin --exclude tidegate-tests --exclude tidegate-istio-tests
+	cargo test --locked --workspace --exclude tidegate-plugin --exclude tidegate-fuzz --exclude tidegate-tests --exclude tidegate-istio-tests --exclude tidegate-monitoring-tests
 
 test-wasm: rust
 	@scripts/tool node wasm-test-runner
@@ -45,7 +45,7 @@ test-wasm: rust
 lint: rust
 	@scripts/tool shellcheck
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --exclude tidegate-fuzz --all-targets -- -D warnings
 	cargo clippy --locked -p tidegate-plugin --target $(WASM_TARGET) -- -D warnings
 	shellcheck .ci/run $$(grep -rl '^#!/usr/bin/env bash' scripts)
 

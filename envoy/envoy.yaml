@@ -159,3 +159,5 @@ stats_config:
     regex: '^wasmcustom\.tidegate\.limiter\.[^.]+\.rule\.[^.]+\.decision\.[^.]+\.(reason\.([^.]+)\.)'
   - tag_name: upstream
     regex: '^wasmcustom\.tidegate\.limiter\.[^.]+\.(upstream\.(.+)\.)[^.]+$'
+  - tag_name: fault
+    regex: '^wasmcustom\.tidegate\.limiter\.[^.]+\.(fault\.([^.]+)\.)'

@@ -97,10 +97,13 @@ impl Proxy {
 
     /// Adds roots, and leaves the others running.
     pub fn configure(&mut self, workers: usize, config: Value) {
-        let text = keyed(config).to_string().into_bytes();
+        self.configure_from_text(workers, keyed(config).to_string().as_bytes());
+    }
+
+    pub fn configure_from_text(&mut self, workers: usize, text: &[u8]) {
         for _ in 0..workers {
-            let config = Config::parse(&text).unwrap();
-            let filter = Filter::new(self.host.clone(), config, &text, "api", self.now()).unwrap();
+            let config = Config::parse(text).unwrap();
+            let filter = Filter::new(self.host.clone(), config, text, "api", self.now()).unwrap();
             self.roots.push(Rc::new(Root {
                 due: Cell::new(self.now() + filter.tick_period()),
                 filter: RefCell::new(filter),
@@ -161,11 +164,15 @@ impl Proxy {
 
     /// Sends a request to one worker and leaves it in flight.
     pub fn open_on(&self, worker: usize, fields: Fields) -> Sent {
+        with_headers(fields, |headers| self.open_raw(worker, headers))
+    }
+
+    pub fn open_raw(&self, worker: usize, headers: Headers) -> Sent {
         let (root, now) = (self.roots[worker].clone(), self.now());
         let id = self.last_stream.get() + 1;
         self.last_stream.set(id);
         let mut filter = root.filter.borrow_mut();
-        let action = with_headers(fields, |headers| filter.request(id, headers, now));
+        let action = filter.request(id, headers, now);
         root.due.set(root.due.get().min(now + filter.tick_period()));
         drop(filter);
         Sent { id, action, root }

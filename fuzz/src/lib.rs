@@ -1,0 +1,33 @@
+//! What the fuzz targets share. `make fuzz` runs them.
+
+// The unit tests' simulated proxy, and the modules that it names through `crate`.
+#[path = "../../src/tests/rig.rs"]
+pub mod rig;
+use tidegate::{config, filter, gate, host, limiter, memory_host, request, service, status};
+
+use limiter::Action;
+use rig::{ANN, BOB, Proxy};
+
+/// Sends requests, lets the controller run, and ends them in different ways.
+pub fn exercise(proxy: &Proxy) {
+    let sent = [ANN, BOB, &[], ANN, ANN, ANN].map(|fields| proxy.open(fields));
+    proxy.run(0.1);
+    proxy.answer(&sent[0], &[]);
+    proxy.answer(&sent[1], &[(":status", "503")]);
+    for sent in &sent {
+        check(&sent.action);
+        proxy.hang_up(sent);
+    }
+    proxy.run(0.3);
+    serde_json::to_vec(&proxy.limiters()).unwrap();
+}
+
+/// A rejection must be a well-formed response, whatever led to it.
+pub fn check(action: &Action) {
+    if let Action::Reject(reply) = action {
+        assert!((400..600).contains(&reply.status));
+        for (name, value) in &reply.headers {
+            assert!(!name.contains(['\r', '\n', '\0']) && !value.contains(['\r', '\n', '\0']));
+        }
+    }
+}
