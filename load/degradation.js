@@ -9,7 +9,9 @@ export const options = {
   scenarios: {
     ...usualClients("calm", 0, 5),
     ...upstreamBecomes(5, { service_ms: 60 }),
-    ...usualClients("slow", 5, 20),
+    // Requests admitted just before the change are already queued, so the first second is not judged.
+    ...usualClients("onset", 5, 6),
+    ...usualClients("slow", 6, 20),
   },
   thresholds: {
     "served_in_time{who:quiet,phase:slow}": ["rate>0.97"],

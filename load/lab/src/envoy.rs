@@ -150,12 +150,12 @@ impl Envoy {
         Ok(version.context("admin gave no version")?.to_owned())
     }
 
-    /// The sum of the ceilings that Tidegate exports, if it exports any.
+    /// The sum of the ceilings in force, if there are any. A gauge at zero means none.
     pub async fn ceiling(&self) -> Result<Option<u64>> {
         let gauges = self.stats(".ceiling").await?;
         Ok(gauges
             .into_iter()
-            .filter(|(name, _)| name.ends_with(".ceiling"))
+            .filter(|(name, rate)| name.ends_with(".ceiling") && *rate > 0)
             .map(|(_, rate)| rate)
             .reduce(u64::saturating_add))
     }

@@ -46,10 +46,11 @@ pub struct Case {
 }
 
 /// Quotas and a ceiling that are charged on every request and never reached.
+/// A key that fails to resolve is denied, so that it shows as a wrong status.
 fn roomy(patch: Value) -> Filter {
     let config = json!({
         "exempt_paths": ["/healthz"],
-        "client": {"rate": 100_000, "burst": 200_000},
+        "client": {"rate": 100_000, "burst": 200_000, "missing": "deny"},
         "ceiling": {"rate": 1_000_000},
     });
     let mut config = merge(config, patch);
@@ -59,7 +60,7 @@ fn roomy(patch: Value) -> Filter {
     Filter::Tidegate(config)
 }
 
-/// Only the last rule matches the benchmark's requests, and every client has an override.
+/// Only the last rule matches the benchmark's requests, and only its override lets a client in.
 fn many_rules() -> Filter {
     let prefix = |rule| {
         if rule == RULES {
@@ -72,7 +73,7 @@ fn many_rules() -> Filter {
     let overrides: Vec<_> = (0..OVERRIDES)
         .map(|client| json!({"key": Key::name(client), "rate": 100_000 + client}))
         .collect();
-    roomy(json!({"rules": rules, "overrides": overrides}))
+    roomy(json!({"client": {"burst": 0}, "rules": rules, "overrides": overrides}))
 }
 
 pub fn all() -> Vec<Case> {

@@ -36,7 +36,7 @@ const RATES: [Line; 4] = [
     Line {
         label: "ceiling",
         colour: RGBColor(230, 159, 0),
-        value: |point| point.ceiling.filter(|&rate| rate > 0.0),
+        value: |point| point.ceiling,
     },
     Line {
         label: "served in time",

@@ -127,7 +127,7 @@ impl Setup {
             ]),
             Self::Breaker => {
                 // 40 for 12 workers: a queue that still drains in time when the upstream is three times slower.
-                let requests = (healthy.workers as f64 * 10.0 / 3.0 / proxies).round();
+                let requests = (workers * 10).div_ceil(3);
                 let breaker =
                     json!({"circuit_breakers": {"thresholds": [{"max_requests": requests}]}});
                 Bootstrap::default()
@@ -144,7 +144,7 @@ fn seconds(seconds: f64) -> String {
 }
 
 fn bucket(rate: f64, burst: u32) -> Value {
-    json!({"max_tokens": burst, "tokens_per_fill": rate.round().max(1.0), "fill_interval": "1s"})
+    json!({"max_tokens": burst, "tokens_per_fill": rate.round().max(1.0) as u32, "fill_interval": "1s"})
 }
 
 fn local_ratelimit(scenario: &Scenario, shared: Value) -> Value {
