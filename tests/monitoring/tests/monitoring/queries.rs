@@ -59,7 +59,7 @@ async fn alert_queries(prometheus: &Prometheus) -> Result<Vec<String>> {
     Ok(queries.map(Into::into).collect())
 }
 
-/// A noisy client, a quiet one and one with no key, then a crowd that exceeds the ceiling.
+/// A request with no key, a client over its quota, and a crowd.
 async fn load(client: &Client) -> Result<()> {
     client.send(get("/", &[])).await?;
     for turn in 0..1000 {
