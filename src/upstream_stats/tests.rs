@@ -125,6 +125,7 @@ fn finds_istio_and_sanitised_names() {
         ("inbound|8080||", "inbound|8080||"),
         ("outbound|80||a.b.svc", "outbound|80||a.b.svc;"),
         ("api:8080", "api_8080"),
+        ("dns://api:/a", "dns_api_a"),
     ] {
         let mut rig = Rig::watching(cluster);
         assert!(rig.read(stats(in_stats, &[("rq_active", 1)])).is_some());
