@@ -132,6 +132,9 @@ impl Connection {
     }
 }
 
+/// A stall opens a connection for each waiting request; kept for good, they would use up descriptors.
+const MAX_IDLE: usize = 256;
+
 /// A pool with one request at a time on each connection. Clones share the pool.
 ///
 /// Idle connections are used in turn, which spreads requests over Envoy's workers. Dropping an
@@ -184,6 +187,9 @@ impl Client {
     }
 
     fn put_back(&self, connection: Connection) {
-        self.idle.lock().unwrap().push_back(connection);
+        let mut idle = self.idle.lock().unwrap();
+        if idle.len() < MAX_IDLE {
+            idle.push_back(connection);
+        }
     }
 }

@@ -114,12 +114,21 @@ pub async fn run(args: Args) -> Result<()> {
             .await
             .with_context(|| format!("{} with {}", scenario.name, setup.name()))
     };
+    let mut failures = Vec::new();
     let mut finished = stream::iter(plan)
         .map(play)
         .buffer_unordered(jobs.get())
         .enumerate();
     while let Some((index, scored)) = finished.next().await {
-        let scored = scored?;
+        // One bad run should not throw away the half hour still to come.
+        let scored = match scored {
+            Ok(scored) => scored,
+            Err(error) => {
+                eprintln!("[{}/{total}] {error:#}", index + 1);
+                failures.push(error.to_string());
+                continue;
+            }
+        };
         scored.save(&selection.results)?;
         eprintln!(
             "[{}/{total}] {} with {}: lost {}",
@@ -129,6 +138,11 @@ pub async fn run(args: Args) -> Result<()> {
             percent(scored.lost)
         );
     }
+    ensure!(
+        failures.is_empty(),
+        "these runs failed: {}. The rest are saved, and `lab report` shows them",
+        failures.join(", ")
+    );
     report(&selection)
 }
 
