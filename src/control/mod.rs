@@ -277,6 +277,10 @@ impl Term {
                 !cluster.is_empty() && !stats.clusters.iter().any(|named| named == cluster)
             });
             clusters.extend(named_clusters(config));
+            self.stats.filter_is_busy = self
+                .governors
+                .iter()
+                .any(|governor| governor.is_watched(now));
             self.stats.poll(
                 &*shared.host,
                 now,

@@ -15,6 +15,8 @@ const TIMEOUT: Seconds = 1.0;
 const LOST_AFTER: Seconds = 3.0 * TIMEOUT;
 /// Admin queries run on Envoy's main thread. Resting 19 times as long keeps it 5% busy.
 const REST_PER_BUSY_SECOND: f64 = 19.0;
+/// With no traffic anywhere there is nothing to react to, and it stays 0.25% busy.
+const IDLE_REST_PER_BUSY_SECOND: f64 = 399.0;
 /// Breaker limits change only with Envoy's config, and listing them lists every endpoint too.
 const DESCRIBE_EVERY: Seconds = 60.0;
 
@@ -53,7 +55,13 @@ pub struct StatsReader {
     concurrency: Option<u32>,
     pending: Option<Pending>,
     stats_asked: Option<Seconds>,
-    rest_until: Seconds,
+    /// When the last call ended, and how long it took.
+    answered: Seconds,
+    took: Seconds,
+    /// Whether the last stats showed any request ending.
+    saw_traffic: bool,
+    /// Set by the caller while requests are passing the filter.
+    pub filter_is_busy: bool,
     /// Set by a good stats reply when some cluster's name or limits are due a look.
     describe: bool,
     problem: Option<String>,
@@ -80,7 +88,16 @@ impl StatsReader {
             self.problem = None;
             return;
         }
-        if now < self.rest_until {
+        let idle = !self.filter_is_busy && !self.saw_traffic && self.problem.is_none();
+        if now
+            < self.answered
+                + self.took
+                    * if idle {
+                        IDLE_REST_PER_BUSY_SECOND
+                    } else {
+                        REST_PER_BUSY_SECOND
+                    }
+        {
             return;
         }
         let (query, path) = if std::mem::take(&mut self.describe) {
@@ -120,7 +137,7 @@ impl StatsReader {
         let Some(pending) = self.pending.take_if(|pending| pending.token == token) else {
             return false;
         };
-        self.rest_until = now + (now - pending.started).min(TIMEOUT) * REST_PER_BUSY_SECOND;
+        (self.answered, self.took) = (now, (now - pending.started).min(TIMEOUT));
         match (pending.query, status) {
             (Query::Stats, Some(200)) => self.read_stats(now, body),
             (Query::Stats, None | Some(504)) => self.fail("the admin port did not answer".into()),
@@ -183,6 +200,10 @@ impl StatsReader {
                  (proxyStatsMatcher in Istio) must include its upstream_rq_* stats"
             )
         });
+        self.saw_traffic = self
+            .clusters
+            .values()
+            .any(|cluster| cluster.unread.is_some_and(|reading| reading.completed > 0));
     }
 
     fn fail(&mut self, problem: String) {

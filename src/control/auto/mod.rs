@@ -120,7 +120,8 @@ impl Auto {
 
     fn tighten(&self, config: &Config, ceiling: f64) -> Option<(f64, Cause)> {
         let errors = Signal::ErrorRate.at(self.errors.error_rate);
-        let queueing = Signal::QueueDelay.at(self.queueing.predicted_delay);
+        let queueing =
+            Signal::QueueDelay.at(self.queueing.predicted_delay.max(self.latency.delay()));
         let delivered = self
             .latency
             .capacity()
@@ -161,10 +162,17 @@ impl Auto {
 
     fn relax(&self, ceiling: f64, start: f64, seen: &Observation) -> Option<(f64, Cause)> {
         let latency = &self.latency;
-        let wanted = match self.condition() {
-            None if latency.delay() < (0.5 * latency.normal).max(0.1) => 1.25 * self.admitted,
-            _ if self.unseen.is_holding() || self.errors.rate_cap().is_some() => return None,
-            _ => HEADROOM / HYSTERESIS * latency.capacity()?.min(1.25 * self.admitted),
+        if self.unseen.is_holding() || self.errors.rate_cap().is_some() {
+            return None;
+        }
+        let unqueued = if self.condition().is_none() {
+            (0.5 * latency.normal).max(0.1)
+        } else {
+            0.3 * latency.normal + 0.005
+        };
+        let wanted = match latency.delay() < unqueued {
+            true => 1.25 * self.admitted,
+            false => (HEADROOM * latency.capacity()?).min(1.25 * self.admitted),
         };
         let over = if ceiling < self.proven || ceiling < start && start.is_finite() {
             REGAIN
