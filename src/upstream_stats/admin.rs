@@ -71,13 +71,9 @@ fn any_of<'a>(names: impl Iterator<Item = &'a str>) -> String {
 /// A cluster's name as Envoy writes it in stats, less the `;` that Istio may end it with.
 pub fn stat_name(name: &str) -> String {
     let name = name.trim_matches('.').trim_end_matches(';');
-    let mut parts = name.split(':');
-    let first = parts.next().unwrap_or_default().to_owned();
-    // `:`, `:/` and `://` each become one underscore.
-    parts.fold(first, |name, part| {
-        let rest = part.strip_prefix("//").or(part.strip_prefix('/'));
-        name + "_" + rest.unwrap_or(part)
-    })
+    name.replace("://", "_")
+        .replace(":/", "_")
+        .replace(":", "_")
 }
 
 #[derive(Deserialize)]
@@ -167,18 +163,11 @@ pub fn samples(body: &[u8]) -> Option<HashMap<String, Sample>> {
 pub fn settings(body: &[u8]) -> impl Iterator<Item = (&str, &str, &str)> {
     let lines = std::str::from_utf8(body).unwrap_or_default().lines();
     lines.filter_map(|line| {
-        if let Some((cluster, name)) = cut(line, "::observability_name::") {
+        if let Some((cluster, name)) = line.split_once("::observability_name::") {
             return Some((cluster, "observability_name", name));
         }
-        let (cluster, rest) = cut(line, "::default_priority::")?;
-        let (setting, value) = cut(rest, "::")?;
+        let (cluster, rest) = line.split_once("::default_priority::")?;
+        let (setting, value) = rest.split_once("::")?;
         Some((cluster, setting, value))
     })
-}
-
-/// `str::split_once` with a string pattern adds kilobytes to the module at every call.
-fn cut<'a>(text: &'a str, separator: &str) -> Option<(&'a str, &'a str)> {
-    let mut windows = text.as_bytes().windows(separator.len());
-    let (before, rest) = text.split_at_checked(windows.position(|w| w == separator.as_bytes())?)?;
-    Some((before, rest.strip_prefix(separator)?))
 }
