@@ -1,0 +1,34 @@
+# The built module in a real Envoy. ARGS goes to the test binary: `make test-envoy ARGS=queue`.
+OLDEST_ENVOY_VERSION := 1.36.4
+SOAK_SECONDS ?= 1200
+ENVOY_TEST = cargo test --locked -p tidegate-tests --
+
+ifeq ($(ENVOY),$(PINNED_ENVOY))
+TESTED_ENVOYS := $(ENVOY) $(CURDIR)/.tools/bin/envoy-$(OLDEST_ENVOY_VERSION)
+test-envoy: oldest-envoy
+else
+TESTED_ENVOYS := $(ENVOY)
+endif
+
+.PHONY: oldest-envoy saboteur soak lint-saboteur
+
+test: test-envoy
+
+oldest-envoy:
+	@scripts/tool envoy-$(OLDEST_ENVOY_VERSION)
+
+saboteur: rust
+	cargo build --locked --target $(WASM_TARGET) -p tidegate-saboteur
+
+# These tests mostly wait, so more of them run at once than a small machine has cores.
+test-envoy: module envoy saboteur
+	@scripts/tool openssl libfaketime
+	for envoy in $(TESTED_ENVOYS); do ENVOY=$$envoy $(ENVOY_TEST) --test-threads 3 $(ARGS) || exit; done
+
+soak: module envoy saboteur
+	SOAK_SECONDS=$(SOAK_SECONDS) $(ENVOY_TEST) --ignored --test-threads 1 --nocapture $(ARGS)
+
+lint: lint-saboteur
+
+lint-saboteur: rust
+	cargo clippy --locked -p tidegate-saboteur --target $(WASM_TARGET) -- -D warnings

@@ -1,0 +1,198 @@
+use super::flow::Flow;
+use super::proxy::STATUS;
+use super::*;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use std::rc::Rc;
+use tidegate::status::{LimiterStatus, Status, UpstreamStatus};
+use tidegate_lab::{Client, Envoy, Reply};
+use tokio::task::JoinSet;
+
+/// One limiter, as its clients and its operator see it.
+pub struct Limiter {
+    pub name: String,
+    pub client: Client,
+    pub(super) envoy: Rc<Envoy>,
+}
+
+impl Limiter {
+    pub async fn send(&self, call: &Call) -> Result<Reply> {
+        self.client.send(call.request()).await
+    }
+
+    pub async fn code(&self, call: &Call) -> Result<u16> {
+        Ok(self.send(call).await?.status())
+    }
+
+    /// Sends `call` until it is refused, and says how often it was not. It stops at 50.
+    pub async fn spend(&self, call: &Call) -> Result<usize> {
+        for admitted in 0..50 {
+            match self.code(call).await? {
+                200 => {}
+                429 => return Ok(admitted),
+                other => anyhow::bail!("{call:?} got {other}"),
+            }
+        }
+        Ok(50)
+    }
+
+    /// Sends `count` calls over 40 connections at once, and says how many were not refused.
+    pub async fn race(&self, count: usize, call: impl Fn(usize) -> Call) -> Result<usize> {
+        let codes = stream::iter(0..count).map(async |index| self.code(&call(index)).await);
+        codes
+            .buffer_unordered(40)
+            .try_fold(0, async |admitted, code| {
+                Ok(admitted + usize::from(code != 429))
+            })
+            .await
+    }
+
+    /// Sends `count` calls in the background. Dropping the set hangs up.
+    pub fn begin(&self, count: usize, call: &Call) -> JoinSet<u16> {
+        let send = |_| {
+            let (client, request) = (self.client.clone(), call.request());
+            async move { client.send(request).await.unwrap().status() }
+        };
+        (0..count).map(send).collect()
+    }
+
+    /// Sends `rate` calls a second until the flow is dropped.
+    pub fn flow(&self, rate: f64, call: impl Fn(usize) -> Call + Send + 'static) -> Flow {
+        Flow::start(self.client.clone(), rate, call)
+    }
+
+    /// A flow shared evenly by ten clients, each of whose calls goes through `shape`.
+    pub fn crowd(&self, rate: f64, shape: impl Fn(Call) -> Call + Send + 'static) -> Flow {
+        self.flow(rate, move |index| {
+            shape(by(format!("crowd-{}", index % 10)))
+        })
+    }
+
+    pub async fn status_page(&self) -> Result<Reply> {
+        Client::new(self.envoy.address(STATUS))
+            .send(nobody().request())
+            .await
+    }
+
+    /// Empty until the limiter has announced itself.
+    pub async fn status(&self) -> Result<LimiterStatus> {
+        let status: Status = serde_json::from_slice(&self.status_page().await?.body)?;
+        Ok(status
+            .limiters
+            .into_iter()
+            .find(|limiter| limiter.name == self.name)
+            .unwrap_or_default())
+    }
+
+    pub async fn cluster(&self, name: &str) -> Result<UpstreamStatus> {
+        let upstreams = self.status().await?.upstreams;
+        Ok(upstreams
+            .into_iter()
+            .find(|upstream| upstream.cluster == name)
+            .unwrap_or_default())
+    }
+
+    /// Waits until the status of the cluster [`UPSTREAM`] is as wanted.
+    pub async fn shows(
+        &self,
+        what: &str,
+        holds: impl Fn(&UpstreamStatus) -> bool,
+    ) -> Result<UpstreamStatus> {
+        until(
+            &format!("{what} in {}", self.name),
+            async || self.cluster(UPSTREAM).await,
+            holds,
+        )
+        .await
+    }
+
+    /// A metric by the name that follows the limiter's. One that does not exist reads as zero.
+    pub async fn metric(&self, name: &str) -> Result<u64> {
+        let name = format!("wasmcustom.tidegate.limiter.{}.{name}", self.name);
+        Ok(self.envoy.stat(&name).await?.unwrap_or(0))
+    }
+
+    pub async fn reaches(&self, metric: &str, holds: impl Fn(u64) -> bool) -> Result<u64> {
+        let what = format!("{metric} of {}", self.name);
+        until(
+            &what,
+            async || self.metric(metric).await,
+            |value| holds(*value),
+        )
+        .await
+    }
+
+    pub async fn ceiling(&self) -> Result<u64> {
+        self.metric("upstream.upstream.ceiling").await
+    }
+
+    pub async fn ceiling_reaches(&self, holds: impl Fn(u64) -> bool) -> Result<u64> {
+        self.reaches("upstream.upstream.ceiling", |ceiling| {
+            ceiling > 0 && holds(ceiling)
+        })
+        .await
+    }
+
+    pub async fn decided(&self, rule: &str, decision: &str, reason: &str) -> Result<u64> {
+        self.metric(&format!(
+            "rule.{rule}.decision.{decision}.reason.{reason}.requests"
+        ))
+        .await
+    }
+
+    /// Waits for the fault's counter, and checks that exactly one log line has `text`.
+    pub async fn reports(&self, fault: &str, text: &str) -> Result<()> {
+        self.reaches(&format!("fault.{fault}.faults"), |count| count > 0)
+            .await?;
+        let own = format!("tidegate {}: ", self.name);
+        let count = async || {
+            Ok(self
+                .envoy
+                .log()
+                .lines()
+                .filter(|line| line.contains(&own) && line.contains(text))
+                .count())
+        };
+        assert_eq!(
+            until(text, count, |lines| *lines > 0).await?,
+            1,
+            "log lines with {text:?}"
+        );
+        Ok(())
+    }
+
+    /// The faults counted so far.
+    pub async fn faults(&self) -> Result<Vec<String>> {
+        let counters = self
+            .envoy
+            .stats(&format!("limiter.{}.fault.", self.name))
+            .await?;
+        Ok(counters
+            .into_iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(name, _)| name)
+            .collect())
+    }
+
+    /// Shows that some controller is at work on a [`restless`] limiter, in both directions.
+    pub async fn adapts(&self) -> Result<()> {
+        self.sink().await?;
+        self.rise().await
+    }
+
+    /// Fails requests until a [`restless`] ceiling is at its floor.
+    pub async fn sink(&self) -> Result<()> {
+        let _failing = self.flow(50.0, |_| {
+            by(fastrand::u64(..).to_string()).with(script::STATUS, "500")
+        });
+        self.ceiling_reaches(|ceiling| ceiling == 200)
+            .await
+            .map(drop)
+    }
+
+    pub async fn rise(&self) -> Result<()> {
+        let _healthy = self.flow(50.0, |_| by(fastrand::u64(..).to_string()));
+        self.ceiling_reaches(|ceiling| ceiling == 1000)
+            .await
+            .map(drop)
+    }
+}
