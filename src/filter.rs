@@ -16,6 +16,8 @@ use std::rc::Rc;
 
 /// A rollback revives a root once. This many times means two live configs with one name.
 const REVIVALS: u32 = 3;
+/// The list of limiters can be lost, and the service and the status view go by it.
+const RELIST_EVERY: Seconds = 5.0;
 
 pub struct Filter {
     pub limiter: Limiter,
@@ -29,6 +31,7 @@ pub struct Filter {
     ticked: Seconds,
     /// Zero until the first tick: the VM that Envoy configures only to test a config never ticks.
     announced: Seconds,
+    listed: Seconds,
     busy: bool,
     controlling: bool,
 }
@@ -78,6 +81,7 @@ impl Filter {
             revivals: 0,
             ticked: 0.0,
             announced: 0.0,
+            listed: Seconds::NEG_INFINITY,
             busy: false,
             controlling: false,
         })
@@ -134,7 +138,7 @@ impl Filter {
     }
 
     fn announce(&mut self, woken: &[u64], now: Seconds) {
-        let first = std::mem::replace(&mut self.announced, now) == 0.0;
+        self.announced = now;
         let (shared, own) = (&self.shared, &self.candidate);
         let key = board::key(shared);
         let incumbent = shared.read::<board::Head, Worker, u64>(&key).head.config;
@@ -142,7 +146,8 @@ impl Filter {
         let revived =
             contested && !own.succeeds(&incumbent, now) && own.is_revived(&incumbent, now);
         let publish = contested && own.succeeds(&incumbent, now) || revived;
-        if publish || first {
+        if publish || now - self.listed >= RELIST_EVERY {
+            self.listed = now;
             Shared::process_wide(shared.host.clone()).add_name(LIMITERS, &self.name, MAX_LIMITERS);
         }
         if publish {

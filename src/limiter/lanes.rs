@@ -7,7 +7,7 @@ use crate::gate::{GATES, Limits, MAX_GATES};
 use crate::host::Seconds;
 use crate::shared::Shared;
 use crate::telemetry::Fault;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 /// The controller watches a gate for a while after each reminder.
 const REMIND_EVERY: Seconds = 1.0;
@@ -20,10 +20,12 @@ pub struct Lanes {
     per: Per,
     by_cluster: HashMap<Vec<u8>, usize>,
     lanes: Vec<Entry>,
+    relisted: Seconds,
 }
 
 struct Entry {
     lane: Lane,
+    cluster: String,
     gate: u64,
     reminded: Seconds,
 }
@@ -42,6 +44,7 @@ impl Lanes {
                 .unwrap_or_default(),
             by_cluster: HashMap::new(),
             lanes: Vec::new(),
+            relisted: Seconds::NEG_INFINITY,
         }
     }
 
@@ -81,6 +84,7 @@ impl Lanes {
             self.lanes.push(Entry {
                 lane,
                 gate: fingerprint(&name),
+                cluster: name,
                 reminded: Seconds::NEG_INFINITY,
             });
             self.lanes.len() - 1
@@ -114,6 +118,22 @@ impl Lanes {
             entry.lane.tick(now);
             busy |= entry.lane.is_unsettled();
         }
+        if !woken.is_empty() && now - self.relisted >= REMIND_EVERY {
+            self.relisted = now;
+            self.relist();
+        }
         busy
+    }
+
+    /// A list of gates that was lost would leave the next controller none to govern.
+    fn relist(&self) {
+        let listed: HashSet<u64> = self.shared.names(GATES).iter().map(fingerprint).collect();
+        for entry in self
+            .lanes
+            .iter()
+            .filter(|entry| !listed.contains(&entry.gate))
+        {
+            self.shared.add_name(GATES, &entry.cluster, MAX_GATES + 1);
+        }
     }
 }

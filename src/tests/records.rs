@@ -25,6 +25,7 @@ fn assert_limiting(proxy: &Proxy) {
     assert_eq!(crowd.count(), 20);
     proxy.run(1.0);
     assert!(proxy.status().controller.age < 1.0);
+    assert_eq!(proxy.upstream().ceiling, Some(20.0));
 }
 
 #[test]
