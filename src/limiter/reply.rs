@@ -86,13 +86,14 @@ impl Refused<'_> {
         let mut add = |name: &'static str, value: String| headers.push((name.into(), value.into()));
 
         // Jitter keeps the clients refused together from returning together.
-        let wait = self
-            .refusal
-            .wait
-            .map(|wait| wait + chance * (wait / 5.0).max(1.0));
-        if let Some(wait) = wait {
-            add("retry-after", (wait.ceil() as u64).to_string());
+        let jitter = |wait: Seconds| (wait / 5.0).max(1.0);
+        if let Some(wait) = self.refusal.wait {
+            // Whole seconds from the wait to the end of the jitter: rounding never adds to it.
+            let (first, last) = (wait.ceil(), (wait + jitter(wait)).floor());
+            let seconds = first + (chance * (last - first + 1.0)).floor();
+            add("retry-after", (seconds.min(last) as u64).to_string());
         }
+        let wait = self.refusal.wait.map(|wait| wait + chance * jitter(wait));
         if self.grpc {
             add(
                 "grpc-retry-pushback-ms",

@@ -53,7 +53,7 @@ fn retry_after_is_never_early_and_its_jitter_is_bounded() {
                 number(reply, "retry-after"),
                 number(reply, "grpc-retry-pushback-ms") / 1e3,
             );
-            assert!((wait..=latest.ceil()).contains(&seconds), "{seconds}");
+            assert!((wait..=latest).contains(&seconds), "{seconds}");
             assert!((wait..=latest + 0.01).contains(&pushback), "{pushback}");
         }
         let told = replies.map(|reply| number(&reply, "grpc-retry-pushback-ms") / 1e3);
