@@ -16,6 +16,8 @@ use std::rc::Rc;
 
 /// A rollback revives a root once. This many times means two live configs with one name.
 const REVIVALS: u32 = 3;
+/// So does serving new connections beside the config in force for this long.
+const RIVALRY: Seconds = 5.0;
 /// The list of limiters can be lost, and the service and the status view go by it.
 const RELIST_EVERY: Seconds = 5.0;
 
@@ -28,6 +30,8 @@ pub struct Filter {
     candidate: Candidate,
     id: u64,
     revivals: u32,
+    /// When it was last no rival to the config in force.
+    unrivalled: Seconds,
     ticked: Seconds,
     /// Zero until the first tick: the VM that Envoy configures only to test a config never ticks.
     announced: Seconds,
@@ -79,6 +83,7 @@ impl Filter {
                 ..Candidate::default()
             },
             revivals: 0,
+            unrivalled: now,
             ticked: 0.0,
             announced: 0.0,
             listed: Seconds::NEG_INFINITY,
@@ -190,7 +195,12 @@ impl Filter {
             );
         }
         self.revivals += u32::from(revived);
-        if revived && self.revivals >= REVIVALS {
+        let rival = contested && own.rivals(&incumbent, now);
+        let lasting = rival && now - self.unrivalled > RIVALRY;
+        if !rival || lasting {
+            self.unrivalled = now;
+        }
+        if lasting || revived && self.revivals >= REVIVALS {
             shared.telemetry.fault(Fault::NameShared, "");
         }
     }

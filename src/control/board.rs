@@ -44,6 +44,8 @@ pub struct Candidate {
     /// The highest connection id it has served, and when that last rose.
     pub connection: u64,
     pub connected: Seconds,
+    /// A connection id from just after it came into force.
+    pub settled: u64,
 }
 
 impl Candidate {
@@ -65,10 +67,19 @@ impl Candidate {
             && now - other.connected.max(other.born) > LAPSE
     }
 
+    /// A draining listener has only connections from before its successor. Newer ones mean a
+    /// rollback, which is soon settled, or a second config under the same name.
+    pub fn rivals(&self, other: &Self, now: Seconds) -> bool {
+        self.serving(now) && other.serving(now) && (1..self.connection).contains(&other.settled)
+    }
+
     /// Adds what another root with the same config has seen.
     pub fn merge(&mut self, own: &Self, now: Seconds) {
         if own.connection > self.connection {
             (self.connection, self.connected) = (own.connection, now);
+        }
+        if self.settled == 0 || now - self.born < LAPSE {
+            self.settled = self.connection;
         }
         (self.born, self.seen, self.served) =
             (self.born.max(own.born), now, self.served.max(own.served));
