@@ -19,10 +19,11 @@ oldest-envoy:
 
 saboteur: rust
 	cargo build --locked --target $(WASM_TARGET) -p tidegate-saboteur
+	cargo build --locked -p tidegate-clock
 
 # These tests mostly wait, so more of them run at once than a small machine has cores.
 test-envoy: module envoy saboteur
-	@scripts/tool openssl libfaketime
+	@scripts/tool openssl
 	for envoy in $(TESTED_ENVOYS); do ENVOY=$$envoy $(ENVOY_TEST) --test-threads 3 $(ARGS) || exit; done
 
 soak: module envoy saboteur

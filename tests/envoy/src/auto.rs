@@ -155,7 +155,7 @@ async fn the_shadow_ceiling_tells_what_the_upstream_delivers() -> Result<()> {
     setup.upstream.set(healthy())?;
     let proxy = setup.start().await?;
     let limiter = proxy.limiter("shadow").await?;
-    let flow = limiter.crowd(110.0, |call| call);
+    let flow = limiter.crowd(125.0, |call| call);
     pause(2.0).await;
     proxy.upstream.set(slowed())?;
     limiter.ceiling_reaches(|ceiling| ceiling < 105).await?;

@@ -166,17 +166,13 @@ async fn damaged_and_newer_records_are_reported_and_replaced() -> Result<()> {
 #[tokio::test]
 async fn a_jump_of_the_wall_clock_neither_refills_nor_freezes() -> Result<()> {
     let offset = tempfile::NamedTempFile::new()?;
-    let jump = |to| std::fs::write(offset.path(), to);
-    jump("+0")?;
-    let library = repository_path(".tools/libfaketime/lib/faketime/libfaketimeMT.so.1");
+    let library = repository_path("target/debug/libtidegate_clock.so");
     let proxy = Setup::new()?
         .controller()
         .edit(|envoy| {
             envoy
                 .env("LD_PRELOAD", &library.to_string_lossy())
-                .env("FAKETIME_TIMESTAMP_FILE", &offset.path().to_string_lossy())
-                .env("FAKETIME_CACHE_DURATION", "1")
-                .env("DONT_FAKE_MONOTONIC", "1")
+                .env("CLOCK_JUMP_FILE", &offset.path().to_string_lossy())
         })
         .limiter("daily", restless())
         .limiter("quick", keyed(json!({"client": {"rate": 2}})))
@@ -185,10 +181,10 @@ async fn a_jump_of_the_wall_clock_neither_refills_nor_freezes() -> Result<()> {
     let [daily, quick] = proxy.limiters(["daily", "quick"]).await?;
     assert_eq!(daily.spend(&by("ann")).await?, 3);
     let date = async || Ok(daily.send(&by("ann")).await?.header("date").unwrap()[..16].to_owned());
-    for to in ["+10d", "-10d"] {
+    for days_ahead in [10, 0] {
         let before = date().await?;
         quick.spend(&by("ann")).await?;
-        jump(to)?;
+        offset.as_file().set_len(days_ahead)?;
         until("Envoy's date to jump", date, |after| *after != before).await?;
         assert_eq!(daily.spend(&by("ann")).await?, 0);
         until(
@@ -235,7 +231,9 @@ async fn limiters_with_an_empty_vm_id_share_only_by_name() -> Result<()> {
     one.sink().await?;
     assert_eq!(two.ceiling().await?, 1000);
 
-    let _traffic = [&one, &twin, &clash, &rival].map(|limiter| limiter.flow(20.0, |_| by("ann")));
+    // New connections to both are what tells two live configs from one that is draining.
+    let closing = |_| by("ann").with("connection", "close");
+    let _traffic = [&one, &twin, &clash, &rival].map(|limiter| limiter.flow(20.0, closing));
     clash.reports("name_shared", "give each its own").await?;
     assert_eq!(one.faults().await?, [""; 0]);
     Ok(())

@@ -3,20 +3,6 @@
 use crate::support::xds::{Channel, Xds};
 use crate::support::*;
 
-async fn run_by(limiter: &Limiter, who: &str) -> Result<()> {
-    let read = async || Ok(limiter.status().await?.controller);
-    until(who, read, |controller| {
-        controller.run_by == who && controller.age < 1.0
-    })
-    .await?;
-    limiter
-        .reaches("controller_is_service", |flag| {
-            (flag == 1) == (who == "service")
-        })
-        .await
-        .map(drop)
-}
-
 #[tokio::test]
 async fn a_filter_takes_over_from_a_trapped_service() -> Result<()> {
     let mut proxy = saboteur::listen(Setup::new()?)
@@ -32,12 +18,12 @@ async fn a_filter_takes_over_from_a_trapped_service() -> Result<()> {
     proxy.may_trap = true;
     let limiters = proxy.limiters(["one", "two"]).await?;
     for limiter in &limiters {
-        run_by(limiter, "service").await?;
+        limiter.is_run_by("service").await?;
         limiter.sink().await?;
     }
     saboteur::order(&proxy, nobody().to("/trap-service")).await?;
     for limiter in &limiters {
-        run_by(limiter, "filter").await?;
+        limiter.is_run_by("filter").await?;
         limiter
             .reports("service_lost", "a filter has taken over")
             .await?;
@@ -68,7 +54,7 @@ async fn a_service_that_appears_takes_the_lease_back() -> Result<()> {
         (idle(), "filter"),
     ] {
         assert!(xds.push(&proxy, plugin).await?);
-        run_by(&limiter, holder).await?;
+        limiter.is_run_by(holder).await?;
         limiter.adapts().await?;
     }
     Ok(())

@@ -94,7 +94,7 @@ fn next_release(dir: &tempfile::TempDir) -> Result<std::path::PathBuf> {
     Ok(path)
 }
 
-async fn update_roll_back_and_upgrade(setup: Setup, channel: Channel) -> Result<()> {
+async fn update_roll_back_and_upgrade(setup: Setup, channel: Channel, holder: &str) -> Result<()> {
     let first = Plugin::tidegate(restless());
     let (setup, xds) = Xds::attach(setup, channel, first.clone())?;
     let proxy = setup.start().await?;
@@ -141,18 +141,19 @@ async fn update_roll_back_and_upgrade(setup: Setup, channel: Channel) -> Result<
         (0, 3)
     );
     limiter.adapts().await?;
+    limiter.is_run_by(holder).await?;
     assert_eq!(limiter.faults().await?, [""; 0]);
     Ok(())
 }
 
 #[tokio::test]
 async fn lds_updates_keep_buckets_and_the_ceiling() -> Result<()> {
-    update_roll_back_and_upgrade(Setup::new()?.controller(), Channel::Lds).await
+    update_roll_back_and_upgrade(Setup::new()?.controller(), Channel::Lds, "service").await
 }
 
 #[tokio::test]
 async fn ecds_updates_keep_buckets_and_the_ceiling() -> Result<()> {
-    update_roll_back_and_upgrade(Setup::new()?, Channel::Ecds).await
+    update_roll_back_and_upgrade(Setup::new()?, Channel::Ecds, "filter").await
 }
 
 /// An operator pins the ceiling and takes the pin out again, with nothing else going on.

@@ -4,8 +4,10 @@ use super::*;
 use std::sync::{Arc, Mutex};
 use tidegate_lab::{Client, model::percentile};
 use tokio::task::JoinSet;
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::{sleep_until, timeout};
 
+/// Making up for a longer stall of the test would be a burst that it never meant to send.
+const CATCH_UP: Duration = Duration::from_millis(50);
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A status, zero if there was none, and the latency.
@@ -38,12 +40,11 @@ impl Flow {
         let answers = Arc::<Mutex<Vec<_>>>::default();
         let log = answers.clone();
         let sender = async move {
-            let mut ticks = interval(Duration::from_secs_f64(1.0 / rate));
-            // Catching up after a stall of the test would be a burst that it never meant to send.
-            ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+            let mut due = Instant::now();
             let mut requests = JoinSet::new();
             for index in 0.. {
-                ticks.tick().await;
+                sleep_until(due.into()).await;
+                due = (due + Duration::from_secs_f64(1.0 / rate)).max(Instant::now() - CATCH_UP);
                 log.lock().unwrap().push(None);
                 let (client, request, log) = (client.clone(), call(index).request(), log.clone());
                 requests.spawn(async move {

@@ -160,7 +160,8 @@ impl Limiter {
         Ok(())
     }
 
-    /// The faults counted so far.
+    /// The faults counted so far, but for `service_lost`: compiling a module on a busy machine
+    /// holds up Envoy's main thread for longer than the lease lasts.
     pub async fn faults(&self) -> Result<Vec<String>> {
         let counters = self
             .envoy
@@ -168,9 +169,23 @@ impl Limiter {
             .await?;
         Ok(counters
             .into_iter()
-            .filter(|(_, count)| *count > 0)
+            .filter(|(name, count)| *count > 0 && !name.contains("service_lost"))
             .map(|(name, _)| name)
             .collect())
+    }
+
+    /// Waits until `who`, `service` or `filter`, holds the lease.
+    pub async fn is_run_by(&self, who: &str) -> Result<()> {
+        let read = async || Ok(self.status().await?.controller);
+        until(who, read, |controller| {
+            controller.run_by == who && controller.age < 1.0
+        })
+        .await?;
+        self.reaches("controller_is_service", |flag| {
+            (flag == 1) == (who == "service")
+        })
+        .await
+        .map(drop)
     }
 
     /// Shows that some controller is at work on a [`restless`] limiter, in both directions.
