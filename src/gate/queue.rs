@@ -88,7 +88,14 @@ impl Gate {
     /// Grants places at the head while there are tokens and room.
     pub(super) fn serve_queue(&mut self, now: Seconds) {
         self.waiters
-            .retain(|waiter| now <= waiter.deadline + f64::from(waiter.state) * UNCOLLECTED);
+            .retain(|waiter| now <= waiter.deadline + UNCOLLECTED);
+        // Granting comes first, so that a late tick does not cost a waiter the turn it was promised.
+        self.grant(now);
+        self.waiters
+            .retain(|waiter| now <= waiter.deadline || waiter.state == GRANTED);
+    }
+
+    fn grant(&mut self, now: Seconds) {
         let mut load = self.load();
         for waiter in &mut self.waiters {
             if waiter.state == WAITING {
