@@ -14,8 +14,9 @@ use crate::telemetry::Fault;
 use crate::tick;
 use std::rc::Rc;
 
-/// A rollback revives a root once. This many times means two live configs with one name.
-const REVIVALS: u32 = 3;
+/// Each rollback revives a root once, and an incident can see a few. This many means two live
+/// configs with one name.
+const REVIVALS: u32 = 10;
 /// So does serving new connections beside the config in force for this long.
 const RIVALRY: Seconds = 5.0;
 /// The list of limiters can be lost, and the service and the status view go by it.
