@@ -59,7 +59,9 @@ impl Filter {
             (None, Some(field)) => {
                 return Err(ConfigError::new(
                     field,
-                    format!("needs {SECRET_VARIABLE} in the VM's environment"),
+                    format!(
+                        "needs {SECRET_VARIABLE} in the VM's environment, in every plugin with this vm_id"
+                    ),
                 ));
             }
         };
