@@ -83,8 +83,7 @@ async fn the_status_view_says_who_and_why_and_gives_no_secret_away() -> Result<(
     let plugin = Plugin::tidegate(config)
         .name("api")
         .env(SECRET_VARIABLE, SECRET);
-    let proxy = Setup::new()?
-        .controller()
+    let proxy = Setup::with_secret(SECRET)?
         .chain("api", [jwt::filter("payload"), plugin.filter()])
         .start()
         .await?;

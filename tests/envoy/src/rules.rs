@@ -114,7 +114,7 @@ async fn overrides_win_over_plans_and_plans_over_the_default() -> Result<()> {
     let plugin = Plugin::tidegate(merge(allowing(2), terms))
         .name("plans")
         .env(SECRET_VARIABLE, SECRET);
-    let proxy = Setup::new()?
+    let proxy = Setup::with_secret(SECRET)?
         .chain("plans", [jwt::filter("payload"), plugin.filter()])
         .start()
         .await?;

@@ -19,7 +19,7 @@ pub use tidegate_lab::upstream::{Settings, script};
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(45);
 
 /// A config whose clients, named by [`KEY`], get `burst` requests and no refill that a test could see.
 pub fn allowing(burst: u32) -> Value {

@@ -22,6 +22,15 @@ impl Setup {
         Self::viewed_by(Plugin::tidegate(json!({"role": "status"})))
     }
 
+    /// For limiters that have this `TIDEGATE_SECRET`. Envoy 1.36 gives all the plugins of a `vm_id`
+    /// the environment of the first.
+    pub fn with_secret(secret: &str) -> Result<Self> {
+        Self::viewed_by(
+            Plugin::tidegate(json!({"role": "status"}))
+                .env(tidegate::digest::SECRET_VARIABLE, secret),
+        )
+    }
+
     /// For limiters in another VM than the usual one.
     pub fn viewed_by(status: Plugin) -> Result<Self> {
         let upstream = Upstream::instant()?;
