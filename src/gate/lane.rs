@@ -240,14 +240,7 @@ impl Lane {
             load_elsewhere,
             ..
         } = &self.view;
-        self.traffic.start(
-            arrival.stream,
-            arrival.claim.client,
-            arrival.endpoint,
-            *load_elsewhere,
-            limits,
-            now,
-        )
+        self.traffic.start(arrival, *load_elsewhere, limits, now)
     }
 
     pub fn finish(&mut self, stream: StreamId, flight: &Flight, outcome: Outcome, now: Seconds) {

@@ -252,7 +252,10 @@ impl Gate {
     }
 
     pub fn in_flight(&self) -> u32 {
-        self.reports.iter().map(|report| report.in_flight).sum()
+        self.reports
+            .iter()
+            .map(|report| report.in_flight)
+            .fold(0, u32::saturating_add)
     }
 
     pub fn mean_age(&self) -> Seconds {

@@ -5,11 +5,16 @@
 //! the latency. Endpoints and clients whose requests are usually held are treated so from the start.
 
 use super::Limits;
+use super::fair::ESTABLISHED;
+use super::lane::Arrival;
 use super::samples::{Samples, Spread};
 use crate::digest::ClientId;
 use crate::host::Seconds;
 use bytemuck::Zeroable;
 use hashbrown::HashMap;
+
+/// However slow the upstream, a client that waited this long was not merely impatient.
+const IMPATIENT: Seconds = 0.15;
 
 /// Envoy's id for a request, unique within a worker.
 pub type StreamId = u32;
@@ -20,8 +25,9 @@ pub enum Outcome {
     /// A 4xx: the upstream answered, but probably did none of the usual work.
     Declined,
     Failed,
-    /// It timed out, or its client gave up.
-    Expired,
+    TimedOut,
+    /// Its client gave up.
+    Abandoned,
     /// It never reached the upstream.
     Unsent,
 }
@@ -34,6 +40,7 @@ pub struct Flight {
 
     endpoint: u8,
     client: u8,
+    established: bool,
 }
 
 /// For each of 256 hashes, whether its requests are usually held. Zero is unknown.
@@ -99,13 +106,12 @@ impl Traffic {
 
     pub fn start(
         &mut self,
-        stream: StreamId,
-        client: ClientId,
-        endpoint: u8,
+        arrival: &Arrival,
         elsewhere: f64,
         limits: &Limits,
         now: Seconds,
     ) -> Flight {
+        let (stream, client, endpoint) = (arrival.stream, arrival.claim.client, arrival.endpoint);
         let load = elsewhere + f64::from(self.load()) + 1.0;
         let flight = Flight {
             start: now,
@@ -113,6 +119,7 @@ impl Traffic {
 
             endpoint,
             client: client as u8,
+            established: arrival.claim.attempts >= ESTABLISHED,
         };
         self.in_flight += 1;
         if self.will_count(client, endpoint, limits) {
@@ -155,7 +162,10 @@ impl Traffic {
             return;
         }
         let latency = (now - flight.start).max(0.0);
-        let failed = matches!(outcome, Outcome::Failed | Outcome::Expired);
+        // A client that gives up before the upstream could have answered shows nothing of it.
+        let waited = latency > (limits.horizon / 3.0).min(IMPATIENT);
+        let expired = outcome == Outcome::TimedOut || outcome == Outcome::Abandoned && waited;
+        let failed = expired || outcome == Outcome::Failed;
         let samples = &mut self.samples;
         samples.latencies.record(latency);
         samples.counts.outcomes += 1.0;
@@ -166,14 +176,19 @@ impl Traffic {
             return;
         }
         let spread = Spread {
-            clients: 1 << (flight.client % 64),
+            // New ids count as one client, or one sender could make its errors look like everyone's.
+            clients: if flight.established {
+                1 << (flight.client % 63)
+            } else {
+                1 << 63
+            },
             endpoints: 1 << (flight.endpoint % 64),
         };
         samples.seen.add(spread);
         if failed {
             samples.failed.record(flight.load, latency);
             samples.failing.add(spread);
-            samples.counts.expired += f64::from(outcome == Outcome::Expired);
+            samples.counts.expired += f64::from(expired);
         } else if outcome == Outcome::Served {
             samples.served.record(flight.load, latency);
 

@@ -262,14 +262,14 @@ impl Limiter {
             return;
         };
         if let Some(flight) = &stream.flight {
-            // Clients cancel streams that are running well; only an unanswered request has expired.
+            // Clients cancel streams that are running well; only an unanswered request is abandoned.
             lane.finish(
                 id,
                 flight,
                 if stream.responding {
                     Outcome::Declined
                 } else {
-                    Outcome::Expired
+                    Outcome::Abandoned
                 },
                 now,
             );

@@ -25,7 +25,7 @@ pub fn of_headers(headers: Headers, grpc: bool, host: &dyn Host) -> Option<Outco
                 .any(|start| details.starts_with(start.as_bytes()))
         };
         if among(&TIMEOUTS) {
-            return Some(Outcome::Expired);
+            return Some(Outcome::TimedOut);
         } else if among(&FAILURES) {
             return Some(Outcome::Failed);
         } else if details != b"via_upstream" {
@@ -46,7 +46,7 @@ pub fn of_grpc_status(headers: Headers) -> Option<Outcome> {
     const SERVER_FAULTS: [u32; 5] = [2, 8, 13, 14, 15];
     Some(match headers.number("grpc-status")? {
         0 => Outcome::Served,
-        DEADLINE_EXCEEDED => Outcome::Expired,
+        DEADLINE_EXCEEDED => Outcome::TimedOut,
         status if SERVER_FAULTS.contains(&status) => Outcome::Failed,
         _ => Outcome::Declined,
     })

@@ -110,12 +110,25 @@ impl Descent {
         seen: &Observation,
     ) -> bool {
         self.span += seen.elapsed;
-        // A request that comes back as quickly as ever shows that the normal latency still holds.
-        let quick = latency.latest(seen) < latency.normal + 0.5 * least && latency.is_trusted();
-        let confirmed = if self.is_first() {
-            quick && self.backlog <= 0.0
+        // Requests that come back as quickly as ever leave nothing more to find out.
+        let recent = latency.recent.latency() + latency.recent.latency_error();
+        let recent = if latency.is_current() {
+            recent
         } else {
-            latency.normal < 0.75 * self.onset
+            f64::INFINITY
+        };
+        let quickest = if seen.samples.served.count >= 3.0 {
+            recent.min(latency.latest(seen))
+        } else {
+            recent
+        };
+        let confirmed = match self.is_first() {
+            true => {
+                quickest < latency.normal + 0.45 * least
+                    && latency.is_trusted()
+                    && self.backlog <= 0.0
+            }
+            false => recent < 0.85 * self.onset,
         };
         if confirmed {
             self.capacity = self
@@ -181,7 +194,7 @@ impl Descent {
         } else {
             1.2 * self.concurrency / self.capacity
         };
-        self.doubtful = (measured > most.max(latency.normal + 0.7 * least)).into();
+        self.doubtful = (measured > most.max(latency.normal) + 0.5 * least).into();
         latency.measured(measured.min(most.max(latency.normal)));
     }
 

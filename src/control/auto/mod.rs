@@ -33,6 +33,8 @@ const HYSTERESIS: f64 = 1.12;
 /// served, and beyond it.
 const REGAIN: Seconds = 0.15;
 const EXPLORE: Seconds = 1.5;
+/// A ceiling that nobody configured must not refuse one page's requests to a quiet service.
+const LEAST_BURST: f64 = 100.0;
 /// After this long without trouble, a lowered ceiling goes back to its start.
 const FORGET: Seconds = 120.0;
 
@@ -198,7 +200,7 @@ impl Auto {
                 .is_none_or(|ceiling| ceiling.burst.is_none())
         {
             // Enough to serve a recovery while the ceiling climbs back.
-            limits.burst = limits.burst.max(0.5 * self.proven);
+            limits.burst = limits.burst.max(0.5 * self.proven).max(LEAST_BURST);
         }
         limits.burst = limits.burst.min(initial);
         if self.errors.rate_cap().is_some() {

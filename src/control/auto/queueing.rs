@@ -26,6 +26,8 @@ const HOLD: u64 = 3;
 const PAUSE: Seconds = 0.12;
 /// The part of the latency budget that a burst may fill before anyone is refused.
 const BURST: f64 = 0.6;
+/// So few requests at once, such as one page's, are never taken for a sudden overload.
+const HANDFUL: f64 = 12.0;
 const LEAST_LOAD: f64 = 2.0;
 const LEAST_BAND: f64 = 6.0;
 
@@ -89,6 +91,17 @@ impl Queueing {
         let budget = latency.budget(&config.adapt);
         self.track(latency, budget, seen);
         self.descent.note_shallow(&seen.samples.served);
+        // A burst that has passed leaves nothing to measure or to hold back.
+        let passed = self.since_shedding.min(self.phase_span)
+            > (5.0 * latency.recent.latency().max(latency.normal)).max(1.0);
+        if !self.is_open()
+            && passed
+            && (self.predicted_delay < 0.3 * budget || seen.load <= LEAST_LOAD)
+        {
+            self.enter(OPEN);
+            self.thrashing = 0.0;
+            latency.new_block();
+        }
         let mut futile = false;
         match self.phase {
             OPEN | WATCH => self.watch(latency, budget, seen),
@@ -128,21 +141,22 @@ impl Queueing {
         let throughput = if self.phase == OPEN {
             latency.throughput_now
         } else {
-            self.busy_throughput()
+            self.busy_throughput(latency)
         };
         let delay = (seen.load - latency.phantom_load()) / throughput.max(1e-3) - latency.normal;
         self.predicted_delay = delay.clamp(0.0, 2.0 * seen.mean_age + 10.0 * budget);
     }
 
     /// Leans on the earlier throughput until a few requests have come back.
-    fn busy_throughput(&self) -> f64 {
-        (self.busy_count + 1.5) / (self.busy_span + 1.5 / self.earlier_throughput.max(0.1))
+    fn busy_throughput(&self, latency: &Latency) -> f64 {
+        let lean = (1.5 / self.earlier_throughput).min(1.5 * latency.normal);
+        (self.busy_count + lean * self.earlier_throughput) / (self.busy_span + lean)
     }
 
     /// The most load that chance, or a release twice as slow, would explain.
     fn ordinary_load(&self, latency: &Latency) -> f64 {
         let usual = self.earlier_throughput * latency.normal;
-        2.0 * usual + 2.0 * usual.sqrt() + 3.0 + latency.phantom_load()
+        (2.0 * usual + 2.0 * usual.sqrt() + 3.0).max(HANDFUL) + latency.phantom_load()
     }
 
     fn watch(&mut self, latency: &mut Latency, budget: Seconds, seen: &Observation) {
@@ -157,7 +171,7 @@ impl Queueing {
             self.predicted_delay.min(4.0 * lateness)
         };
         let standing_limit = (0.3 * budget).max(1.2 * normal);
-        let stands = delay > standing_limit && lateness > 0.5 * normal && seen.load > 4.0;
+        let stands = delay > standing_limit && lateness > 0.5 * normal && seen.load > HANDFUL / 2.0;
         self.standing = if stands {
             self.standing.max(0.0) + seen.elapsed
         } else {
@@ -198,7 +212,7 @@ impl Queueing {
 
     fn start_descent(&mut self, latency: &mut Latency, budget: Seconds, seen: &Observation) {
         (self.slack, self.band, self.peak_load) = (0.0, 0.6 * budget, seen.load);
-        self.steady_capacity = self.busy_throughput();
+        self.steady_capacity = self.busy_throughput(latency);
         self.descent.begin(seen.load, self.steady_capacity);
         self.enter(DESCEND);
         latency.forget_recent();
@@ -229,10 +243,10 @@ impl Queueing {
             let futile =
                 self.descent.may_be_slower(latency) && latency.accept_if_unqueued(f64::INFINITY);
             latency.new_block();
-            if futile || config.shadow && self.predicted_delay < 0.3 * budget {
+            if futile {
                 self.enter(OPEN);
                 latency.forget_recent();
-                return futile;
+                return true;
             }
         }
         if !config.shadow
@@ -271,7 +285,7 @@ impl Queueing {
         let (normal, elapsed) = (latency.normal, seen.elapsed);
         let least = self.least_delay(latency);
         let round_trip = latency.recent.latency().max(normal);
-        let stalled = self.busy_throughput() < 0.4 * self.capacity
+        let stalled = self.busy_throughput(latency) < 0.4 * self.capacity
             && 2.0 * seen.mean_age > round_trip + budget.min(PAUSE + normal);
         if stalled && self.predicted_delay > budget {
             self.earlier_throughput = self.steady_capacity;
@@ -307,12 +321,7 @@ impl Queueing {
             .min(widest)
             .max(0.5 * least);
 
-        if self.since_shedding > (5.0 * round_trip).max(1.0) && self.predicted_delay < 0.3 * budget
-        {
-            self.enter(OPEN);
-            self.thrashing = 0.0;
-            latency.new_block();
-        } else if self.descent.is_due(
+        if self.descent.is_due(
             latency,
             self.steady_capacity,
             normal + least + self.slack,
@@ -329,7 +338,7 @@ impl Queueing {
     fn set_load(&mut self, latency: &Latency, budget: Seconds, elapsed: Seconds) {
         let normal = latency.normal;
         if self.is_open() {
-            self.capacity = self.busy_throughput();
+            self.capacity = self.busy_throughput(latency);
             self.band = (0.9 - BURST) * budget;
             // With nothing coming back it may be a pause. A trickle shows a real loss of capacity.
             let pause = if self.busy_count < 1.0 {
@@ -344,13 +353,13 @@ impl Queueing {
         let target = if self.phase == DESCEND {
             let silent = latency.recent.count < 0.5;
             self.capacity = if silent {
-                self.busy_throughput()
+                self.busy_throughput(latency)
             } else {
                 self.descent.capacity
             };
             self.descent.target(latency, budget)
         } else {
-            self.capacity = latency.capacity().unwrap_or(self.busy_throughput());
+            self.capacity = latency.capacity().unwrap_or(self.busy_throughput(latency));
             normal + self.least_delay(latency) + self.slack
         };
         self.steady_capacity +=
