@@ -59,6 +59,11 @@ impl Window {
         self.failed.count / self.outcomes().max(1.0)
     }
 
+    /// The part of the latency that is spent waiting.
+    fn queued_share(&self, latency: &Latency) -> f64 {
+        1.0 - latency.normal / self.served.latency().max(latency.normal)
+    }
+
     fn shed(&self) -> f64 {
         self.counts.shed_for_load + self.counts.shed_for_rate
     }
@@ -107,6 +112,8 @@ pub struct Errors {
     run_throughput: f64,
     /// Whether this cap has been seen to bring the errors down.
     helped: u64,
+    /// Whether requests have queued upstream under this cap.
+    had_queue: u64,
     unused: Seconds,
     rest: Seconds,
     window: Window,
@@ -176,10 +183,15 @@ impl Errors {
             } else {
                 window.outcomes() / window.span
             };
-            (self.error_rate, self.run_error_rate, self.helped) = (rate, 0.0, 0);
+            (
+                self.error_rate,
+                self.run_error_rate,
+                self.helped,
+                self.had_queue,
+            ) = (rate, 0.0, 0, 0);
             self.cut(
                 if by_load && rate < DOWN {
-                    0.65
+                    0.57
                 } else {
                     (0.85 * (1.0 - excess)).min(0.7)
                 },
@@ -231,13 +243,18 @@ impl Errors {
 
     fn adjust(&mut self, adapt: &Adapt, latency: &Latency, least_rate: f64) -> bool {
         let window = self.window;
+        // The queue that this cap used to keep has gone, so the upstream has room again.
+        let relieved =
+            self.had_queue != 0 && window.failed.count == 0.0 && window.queued_share(latency) < 0.2;
         let wanted = if self.step >= 0.5 {
             2.0
+        } else if relieved {
+            20.0
         } else {
             30.0 + 200.0 * self.background.max(0.5 * self.run_error_rate.min(0.3))
         };
         let waited = window.span > (5.0 * latency.normal).max(1.0);
-        if !(window.outcomes() >= wanted && window.span >= 0.05 || waited) {
+        if !(window.outcomes() >= wanted && window.span >= 0.02 || waited) {
             return false;
         }
         if window.outcomes() < 1.0 {
@@ -273,7 +290,7 @@ impl Errors {
             } else {
                 1.0 - excess
             };
-            self.cut(kept.clamp(1.0 - most, 0.96), latency, least_rate);
+            self.cut(kept.clamp(1.0 - most, 0.94), latency, least_rate);
         }
         false
     }
@@ -295,11 +312,14 @@ impl Errors {
         if self.window.shed() > 0.0 {
             // With requests waiting upstream a higher cap gains nothing. With none it is leaving
             // workers idle.
-            let served = &self.window.served;
-            let queued_share = 1.0 - latency.normal / served.latency().max(latency.normal);
+            let queued_share = self.window.queued_share(latency);
+            self.had_queue |= u64::from(queued_share > 0.35);
+            let jump = if self.had_queue != 0 { 0.25 } else { 0.1 };
             self.step = match self.kind {
-                LOAD_CAP if queued_share < 0.2 && self.step > 0.004 => (self.step * 3.0).max(0.1),
-                LOAD_CAP if queued_share * served.load() > 3.0 && self.step < 0.5 => 0.005,
+                LOAD_CAP if queued_share < 0.2 && self.step > 0.004 => (self.step * 3.0).max(jump),
+                LOAD_CAP if queued_share * self.window.served.load() > 3.0 && self.step < 0.5 => {
+                    0.005
+                }
                 _ => self.step * 1.25,
             }
             .min(2.0);

@@ -212,7 +212,7 @@ impl Auto {
         }
         self.queueing.restrict(limits);
         if let Some(cap) = self.errors.load_cap().filter(|cap| *cap < limits.load) {
-            (limits.load, limits.band) = (cap, cap);
+            (limits.load, limits.band) = (cap, cap * 1.4);
         }
         limits.probe_every = (2.0 * self.latency.normal).max(0.25);
     }
