@@ -262,12 +262,11 @@ impl Limiter {
             return;
         };
         if let Some(flight) = &stream.flight {
-            // Clients cancel streams that are running well; only an unanswered request is abandoned.
             lane.finish(
                 id,
                 flight,
                 if stream.responding {
-                    Outcome::Declined
+                    outcome::of_unfinished_response(&*self.shared.host)
                 } else {
                     Outcome::Abandoned
                 },

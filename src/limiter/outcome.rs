@@ -18,18 +18,9 @@ pub fn of_headers(headers: Headers, grpc: bool, host: &dyn Host) -> Option<Outco
     // The router adds this header, unless told not to, to what the upstream sent. Asking the
     // host instead costs several times more.
     if headers.get("x-envoy-upstream-service-time").is_none() {
-        let details = host.property(b"response\0code_details").unwrap_or_default();
-        let among = |starts: &[&str]| {
-            starts
-                .iter()
-                .any(|start| details.starts_with(start.as_bytes()))
-        };
-        if among(&TIMEOUTS) {
-            return Some(Outcome::TimedOut);
-        } else if among(&FAILURES) {
-            return Some(Outcome::Failed);
-        } else if details != b"via_upstream" {
-            return Some(Outcome::Unsent);
+        let details = code_details(host);
+        if details != b"via_upstream" {
+            return Some(of_local_reply(&details).unwrap_or(Outcome::Unsent));
         }
     }
     match headers.number(":status") {
@@ -38,6 +29,25 @@ pub fn of_headers(headers: Headers, grpc: bool, host: &dyn Host) -> Option<Outco
         _ if grpc => of_grpc_status(headers),
         _ => Some(Outcome::Served),
     }
+}
+
+/// For a gRPC call that ended between its response headers and its trailers. Clients cancel
+/// streams that are running well, so only the upstream's doing is a failure.
+pub fn of_unfinished_response(host: &dyn Host) -> Outcome {
+    of_local_reply(&code_details(host)).unwrap_or(Outcome::Declined)
+}
+
+fn code_details(host: &dyn Host) -> Vec<u8> {
+    host.property(b"response\0code_details").unwrap_or_default()
+}
+
+fn of_local_reply(details: &[u8]) -> Option<Outcome> {
+    let among = |starts: &[&str]| {
+        starts
+            .iter()
+            .any(|start| details.starts_with(start.as_bytes()))
+    };
+    (among(&TIMEOUTS).then_some(Outcome::TimedOut)).or(among(&FAILURES).then_some(Outcome::Failed))
 }
 
 pub fn of_grpc_status(headers: Headers) -> Option<Outcome> {

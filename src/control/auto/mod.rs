@@ -111,7 +111,7 @@ impl Auto {
         } else {
             by_stats
                 .or_else(|| self.tighten(config, ceiling))
-                .or_else(|| self.relax(ceiling, start, seen))
+                .or_else(|| self.relax(config, ceiling, start, seen))
         }
     }
 
@@ -129,7 +129,7 @@ impl Auto {
             .capacity()
             .unwrap_or(0.0)
             .max(self.latency.throughput_now);
-        let (capacity, cause) = if let Some(rate) = self.errors.rate_cap() {
+        let (capacity, cause) = if let Some(rate) = self.rate_cap(config) {
             return (rate != ceiling).then_some((
                 rate,
                 if rate < ceiling {
@@ -158,13 +158,24 @@ impl Auto {
         (wanted * HYSTERESIS < ceiling).then_some((wanted, cause))
     }
 
+    /// In shadow mode no cap relieves anything, so it would only fall and fall.
+    fn rate_cap(&self, config: &Config) -> Option<f64> {
+        self.errors.rate_cap().filter(|_| !config.shadow)
+    }
+
     fn healthy(&self) -> Cause {
         Signal::Healthy.at(self.latency.recent.latency())
     }
 
-    fn relax(&self, ceiling: f64, start: f64, seen: &Observation) -> Option<(f64, Cause)> {
+    fn relax(
+        &self,
+        config: &Config,
+        ceiling: f64,
+        start: f64,
+        seen: &Observation,
+    ) -> Option<(f64, Cause)> {
         let latency = &self.latency;
-        if self.unseen.is_holding() || self.errors.rate_cap().is_some() {
+        if self.unseen.is_holding() || self.rate_cap(config).is_some() {
             return None;
         }
         let unqueued = if self.condition().is_none() {
@@ -203,7 +214,7 @@ impl Auto {
             limits.burst = limits.burst.max(0.5 * self.proven).max(LEAST_BURST);
         }
         limits.burst = limits.burst.min(initial);
-        if self.errors.rate_cap().is_some() {
+        if self.rate_cap(config).is_some() {
             limits.burst = limits.burst.min(4.0 + 0.1 * limits.rate);
         }
         // Shadow mode sheds nothing, so the load would pass any bound and say nothing.

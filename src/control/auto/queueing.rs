@@ -108,7 +108,7 @@ impl Queueing {
             DESCEND => futile = self.descend(config, latency, budget, seen),
             _ => self.hold(latency, budget, seen),
         }
-        self.set_load(latency, budget, seen.elapsed);
+        self.set_load(latency, budget, seen.elapsed, config.shadow);
         futile
     }
 
@@ -335,7 +335,7 @@ impl Queueing {
         }
     }
 
-    fn set_load(&mut self, latency: &Latency, budget: Seconds, elapsed: Seconds) {
+    fn set_load(&mut self, latency: &Latency, budget: Seconds, elapsed: Seconds, shadow: bool) {
         let normal = latency.normal;
         if self.is_open() {
             self.capacity = self.busy_throughput(latency);
@@ -350,7 +350,8 @@ impl Queueing {
                 .max(self.ordinary_load(latency) + pause);
             return;
         }
-        let target = if self.phase == DESCEND {
+        // Shadow mode cannot lower the load, so it only keeps measuring.
+        let target = if self.phase == DESCEND && !shadow {
             let silent = latency.recent.count < 0.5;
             self.capacity = if silent {
                 self.busy_throughput(latency)

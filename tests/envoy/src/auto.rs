@@ -150,6 +150,35 @@ async fn stats_alone_move_the_ceiling_at_the_default_flush() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_shadow_ceiling_tells_what_the_upstream_delivers() -> Result<()> {
+    let setup = Setup::new()?.limiter("shadow", keyed(json!({"shadow": true})));
+    setup.upstream.set(healthy())?;
+    let proxy = setup.start().await?;
+    let limiter = proxy.limiter("shadow").await?;
+    let flow = limiter.crowd(125.0, |call| call);
+    pause(2.0).await;
+    proxy.upstream.set(slowed())?;
+    limiter.ceiling_reaches(|ceiling| ceiling < 105).await?;
+    // Nothing is shed, so the overload lasts. The ceiling must not chase it down.
+    pause(4.0).await;
+    let ceiling = limiter.ceiling().await?;
+    assert!(
+        (35..110).contains(&ceiling),
+        "{ceiling} for an upstream that serves 75"
+    );
+    limiter
+        .reaches(
+            "rule.default.decision.shadowed.reason.ceiling.requests",
+            |count| count > 0,
+        )
+        .await?;
+    proxy.upstream.set(healthy())?;
+    limiter.ceiling_reaches(|ceiling| ceiling >= 110).await?;
+    assert_eq!(flow.so_far().await?.refused, 0.0);
+    Ok(())
+}
+
+#[tokio::test]
 async fn trouble_that_throttling_cannot_help_costs_others_nothing() -> Result<()> {
     let names = ["poison", "polls", "streams", "slow", "deploy"];
     let setup = names

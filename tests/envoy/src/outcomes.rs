@@ -36,6 +36,11 @@ async fn only_the_upstreams_failures_are_trouble() -> Result<()> {
         ("grpc_exhausted", grpc(script::TRAILER, 8), Some(1.0)),
         ("grpc_unavailable", grpc(script::HEADER, 14), Some(1.0)),
         (
+            "grpc_reset",
+            grpc(script::TRAILER, 0).with(script::RESET, "body"),
+            Some(1.0),
+        ),
+        (
             "grpc_cancelled",
             grpc(script::TRAILER, 0).with(script::PAUSE, "body"),
             Some(0.0),
