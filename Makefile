@@ -35,7 +35,7 @@ dist/tidegate.wasm: target/$(WASM_TARGET)/module/tidegate_plugin.wasm plugin/exp
 test: test-core test-wasm
 
 test-core: rust
-	cargo test --locked --workspace --exclude tidegate-plugin --exclude tidegate-fuzz --exclude tidegate-tests --exclude tidegate-istio-tests --exclude tidegate-monitoring-tests
+	cargo test --locked --workspace --exclude tidegate-plugin --exclude tidegate-fuzz --exclude tidegate-tests --exclude tidegate-istio-tests --exclude tidegate-fleet-tests --exclude tidegate-monitoring-tests
 
 test-wasm: rust
 	@scripts/tool node wasm-test-runner

@@ -5,7 +5,7 @@
 # The other services join Envoy's network namespace, as sidecars would. That lets envoy/envoy.yaml
 # run unchanged, with admin and the status view on loopback.
 name: tidegate
-include: [envoy/monitoring/compose.yml]
+include: [envoy/monitoring/compose.yml, envoy/fleet/compose.yml]
 
 services:
   envoy:

@@ -13,6 +13,7 @@ pub mod config;
 mod control;
 pub mod digest;
 pub mod filter;
+mod fleet;
 pub mod gate;
 pub mod host;
 pub mod limiter;

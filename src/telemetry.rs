@@ -17,10 +17,12 @@ pub enum Fault {
     MetricsDropped,
     NameShared,
     TooManyClusters,
+    FleetSync,
+    FleetCap,
 }
 
 impl Fault {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::CorruptRecord,
         Self::NewerRecord,
         Self::Contention,
@@ -31,6 +33,8 @@ impl Fault {
         Self::MetricsDropped,
         Self::NameShared,
         Self::TooManyClusters,
+        Self::FleetSync,
+        Self::FleetCap,
     ];
 
     fn describe(self) -> (&'static str, &'static str) {
@@ -76,12 +80,21 @@ impl Fault {
                 "too_many_clusters",
                 "there are too many upstream clusters; further ones share one ceiling",
             ),
+            Self::FleetSync => (
+                "fleet_sync",
+                "cannot sync with Redis; this proxy keeps to its last share",
+            ),
+            Self::FleetCap => (
+                "fleet_cap",
+                "the cap in Redis is not a number of requests per second, and is ignored",
+            ),
         }
     }
 }
 
 pub struct Telemetry {
     host: Rc<dyn Host>,
+    pub name: String,
     /// The limiter's name as it stands in metrics and logs.
     pub label: String,
 }
@@ -90,6 +103,7 @@ impl Telemetry {
     pub fn new(host: Rc<dyn Host>, limiter: &str) -> Self {
         Self {
             host,
+            name: limiter.into(),
             label: cluster_label(limiter).replace('.', "_"),
         }
     }

@@ -5,7 +5,7 @@ use crate::{STDIN, read_text};
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use std::time::Duration;
-use tidegate::status::{ClientStatus, LimiterStatus, Status, UpstreamStatus};
+use tidegate::status::{ClientStatus, FleetStatus, LimiterStatus, Status, UpstreamStatus};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -48,12 +48,33 @@ fn limiter(limiter: &LimiterStatus) -> impl Iterator<Item = String> {
     ));
     let parts = [
         Some(heading),
+        limiter.fleet.as_ref().map(fleet),
         upstreams(&limiter.upstreams),
         changes(&limiter.upstreams),
         clients("HEAVIEST", &limiter.heaviest),
         clients("MOST REJECTED", &limiter.most_rejected),
     ];
     parts.into_iter().flatten()
+}
+
+fn fleet(fleet: &FleetStatus) -> String {
+    let synced = fleet.synced_ago.map_or("never synced".into(), |ago| {
+        format!("synced {} ago", duration(ago))
+    });
+    let mut text = format!(
+        "Fleet of {}: {synced}, with a backlog of {}.",
+        fleet.replicas, fleet.backlog
+    );
+    if let Some(problem) = &fleet.problem {
+        text += &format!(" Redis is failing ({problem}), so this proxy keeps to its last share.");
+    }
+    if let Some(cap) = fleet.cap {
+        text += &format!(
+            " An operator has capped the fleet's ceiling at {}.",
+            per_second(cap)
+        );
+    }
+    printable(&text)
 }
 
 fn upstreams(upstreams: &[UpstreamStatus]) -> Option<String> {

@@ -137,6 +137,20 @@ pub fn config(config: &Config) -> Checked {
             "fleet",
             "cluster",
             "must name the cluster that reaches Redis",
+        )?;
+        within(
+            fleet.replicas.map(f64::from),
+            1.0,
+            10_000.0,
+            "fleet",
+            "replicas",
+        )?;
+        within(
+            fleet.timeout.map(Duration::seconds),
+            0.05,
+            5.0,
+            "fleet",
+            "timeout",
         )
     })
 }

@@ -9,6 +9,7 @@ use super::signals::Signals;
 use super::step::Step;
 use crate::config::{Config, Policy};
 use crate::digest::fingerprint;
+use crate::fleet::Portion;
 use crate::gate::samples::Samples;
 use crate::gate::{Gate, Limits};
 use crate::host::Seconds;
@@ -91,6 +92,7 @@ impl State {
         config: &Config,
         seen: &Observation,
         fair_progress: f64,
+        portion: &Portion,
     ) -> (Limits, Option<Change>) {
         let bounds = config.ceiling.clone().unwrap_or_default();
         let policy = config.adapt.policy;
@@ -104,17 +106,23 @@ impl State {
             self.last_refusal = seen.now;
         }
 
+        // A fleet's ceiling is kept whole here, and the policy is shown this replica's part of it.
+        let narrowed = portion.narrow(config);
+        let (share, config) = narrowed
+            .as_ref()
+            .map_or((1.0, config), |(share, config)| (*share, config));
         let moved: Option<(f64, Cause)> = match policy {
-            Policy::Auto => self.auto.observe(config, self.ceiling, seen),
-            Policy::Step => self.step.observe(&config.adapt, self.ceiling, seen),
+            Policy::Auto => self.auto.observe(config, self.ceiling * share, seen),
+            Policy::Step => self.step.observe(&config.adapt, self.ceiling * share, seen),
             Policy::Off => None,
         };
-        self.ceiling = moved.map_or(self.ceiling, |(ceiling, _)| bounds.bound(ceiling));
-        let mut limits = Limits::at_rate(config, self.ceiling);
+        self.ceiling = moved.map_or(self.ceiling, |(ceiling, _)| bounds.bound(ceiling / share));
+        let mut limits = Limits::at_rate(config, self.ceiling * share);
         match policy {
             Policy::Auto => self.auto.restrict(config, &mut limits),
             _ => self.auto = Auto::zeroed(),
         }
+        portion.apply_cap(&mut limits);
         self.shares.tune(seen, fair_progress, &mut limits);
         limits.valid_until = seen.now + LIMITS_LAST;
 
@@ -133,6 +141,7 @@ impl State {
 pub struct Governor {
     pub cluster: String,
     pub fingerprint: u64,
+    pub portion: Portion,
     gate_key: Vec<u8>,
     state: State,
     gauges: Gauges,
@@ -145,6 +154,7 @@ impl Governor {
     pub fn new(shared: &Shared, cluster: String) -> Self {
         Self {
             fingerprint: fingerprint(&cluster),
+            portion: Portion::default(),
             gate_key: Gate::key(shared, &cluster),
             state: State::read(shared, &cluster),
             gauges: Gauges::new(shared, &cluster),
@@ -197,7 +207,8 @@ impl Governor {
                     stats,
                 };
                 let mut state = self.state;
-                let (limits, turn) = state.advance(config, &seen, gate.head.shares.progress());
+                let (limits, turn) =
+                    state.advance(config, &seen, gate.head.shares.progress(), &self.portion);
                 gate.publish(limits);
                 (
                     state,
@@ -214,6 +225,7 @@ impl Governor {
         };
         let moved = state.ceiling != self.state.ceiling;
         self.state = state;
+        self.portion.observe(&counts, &limits, elapsed);
 
         let traffic =
             counts.admitted + counts.outcomes + counts.shed_for_rate + counts.shed_for_load;

@@ -12,6 +12,7 @@ mod step;
 
 use crate::config::{Config, Per, Policy};
 use crate::digest::fingerprint;
+use crate::fleet::{Link, Portion};
 use crate::gate::samples::Samples;
 use crate::gate::{GATES, MAX_GATES};
 use crate::host::Seconds;
@@ -59,6 +60,7 @@ struct Term {
     governors: Vec<Governor>,
     stats: StatsReader,
     stats_failing: bool,
+    fleet: Option<Link>,
     reviewed: Seconds,
 }
 
@@ -102,15 +104,21 @@ impl Controller {
                 .filter(|governor| governor.fingerprint == gate)
                 .for_each(Governor::wake);
         }
+        let syncing = term
+            .fleet
+            .as_mut()
+            .is_some_and(|fleet| fleet.tick(&config, &mut term.governors, now));
         term.step(&self.shared, &config, now);
         if now - term.reviewed >= 1.0 {
             term.reviewed = now;
             self.review(&config, now);
         }
-        self.term
-            .iter()
-            .flat_map(|term| &term.governors)
-            .any(|governor| governor.is_watched(now))
+        syncing
+            || self
+                .term
+                .iter()
+                .flat_map(|term| &term.governors)
+                .any(|governor| governor.is_watched(now))
     }
 
     /// The config in force and the gates with new traffic, if this controller holds the lease.
@@ -211,9 +219,13 @@ impl Controller {
 
     /// Takes the reply to a call. `status` is `None` if there was no response.
     pub fn reply(&mut self, token: u32, status: Option<u16>, body: &[u8], now: Seconds) -> bool {
-        self.term
-            .as_mut()
-            .is_some_and(|term| term.stats.reply(now, token, status, body))
+        self.term.as_mut().is_some_and(|term| {
+            term.stats.reply(now, token, status, body)
+                || term
+                    .fleet
+                    .as_mut()
+                    .is_some_and(|fleet| fleet.reply(token, status, body, now))
+        })
     }
 
     /// Frees the lease, so that the next holder need not wait for it to lapse.
@@ -242,7 +254,13 @@ impl Term {
             shared.telemetry.fault_counter(fault);
         }
         self.list_gates(shared);
-        self.governors.iter_mut().for_each(Governor::wake);
+        Link::adopt(&mut self.fleet, shared, config);
+        for governor in &mut self.governors {
+            governor.wake();
+            if self.fleet.is_none() {
+                governor.portion = Portion::default();
+            }
+        }
     }
 
     fn list_gates(&mut self, shared: &Shared) {

@@ -4,6 +4,7 @@ use super::decision::Reason;
 use super::reply::Refusal;
 use crate::config::Queue;
 use crate::digest::ClientId;
+use crate::fleet::Reporter;
 use crate::gate::Verdict;
 use crate::gate::fair::{ESTABLISHED, Standing, count_attempt};
 use crate::gate::lane::{Arrival, Lane};
@@ -137,6 +138,15 @@ impl Admission {
             .copied()
             .chain([self.arrival.claim.client])
             .filter(|_| self.charged)
+    }
+
+    /// Tells the fleet what the request has spent. One that was refused spends nothing, but asks.
+    pub fn report(&self, fleet: &mut Reporter, now: Seconds) {
+        let claim = &self.arrival.claim;
+        let spent = if self.charged { claim.cost } else { 0.0 };
+        for client in self.aliases.iter().chain([&claim.client]) {
+            fleet.record(*client, &self.quota.windows, spent, now);
+        }
     }
 
     /// Frees the request's place under its client's cap.

@@ -15,6 +15,7 @@ pub use reply::Reply;
 
 use crate::config::Config;
 use crate::digest::Secret;
+use crate::fleet::Reporter;
 use crate::gate::Verdict;
 use crate::gate::fair::Claim;
 use crate::gate::lane::Arrival;
@@ -60,6 +61,7 @@ pub struct Limiter {
     policy: Policy,
     table: Table,
     lanes: Lanes,
+    fleet: Option<Reporter>,
     streams: HashMap<StreamId, Stream>,
     queued: Vec<StreamId>,
     counters: decision::Counters,
@@ -77,6 +79,10 @@ impl Limiter {
             shared: shared.clone(),
             table: Table::new(shared, config.table.clients()),
             lanes: Lanes::new(shared, &config),
+            fleet: config
+                .fleet
+                .as_ref()
+                .map(|fleet| Reporter::new(shared, fleet)),
             policy: Policy::new(config, secret, now),
             streams: HashMap::new(),
             queued: Vec::new(),
@@ -123,6 +129,9 @@ impl Limiter {
             aliases,
             charged: false,
         };
+        if let Some(fleet) = &self.fleet {
+            admission.quota.split = fleet.split();
+        }
         let lane_index = self.lanes.choose();
         let Some(lane) = self.lanes.get(lane_index) else {
             return Action::Continue(Ruling::PLAIN);
@@ -143,6 +152,12 @@ impl Limiter {
         };
         self.sketch
             .record(&treatment.caller, verdict.is_err() || waived.is_some());
+        if let Some(fleet) = &mut self.fleet {
+            let over_quota = by_quota.is_err_and(|refusal| refusal.reason == Reason::Quota);
+            if over_quota || admission.charged && !matches!(verdict, Ok(Verdict::Wait)) {
+                admission.report(fleet, now);
+            }
+        }
 
         let (grpc, quota_rule) = (request.is_grpc(), treatment.quota_rule);
         let mut stream = Stream {
@@ -324,6 +339,9 @@ impl Limiter {
             stream.admission.refund(&mut self.table, now);
             return Some(self.reject(&stream, refusal));
         }
+        if let Some(fleet) = &mut self.fleet {
+            stream.admission.report(fleet, now);
+        }
         stream.flight = Some(
             self.lanes
                 .get(stream.lane)?
@@ -351,7 +369,7 @@ impl Limiter {
             self.unresolved_claims = Some(0);
             self.shared.telemetry.fault(Fault::ClaimMissing, "");
         }
-        self.lanes.tick(woken, now)
+        self.lanes.tick(woken, now) | self.fleet.as_mut().is_some_and(Reporter::tick)
     }
 
     /// Hands back leased tokens and the last samples.
@@ -359,5 +377,6 @@ impl Limiter {
         // The first tick may take a new lease; the second, with nothing admitted since, returns it.
         self.lanes.tick(&mut Vec::new(), now);
         self.lanes.tick(&mut Vec::new(), now);
+        self.fleet.as_mut().map(Reporter::tick);
     }
 }

@@ -4,11 +4,12 @@ mod view;
 
 pub use view::*;
 
-use crate::config::Config;
+use crate::config::{Config, Fleet};
 use crate::control::board::{self, Board, LIMITERS};
 use crate::control::governor::State;
 use crate::control::journal::rounded;
 use crate::digest::Digest;
+use crate::fleet::View;
 use crate::gate::{GATES, Gate};
 use crate::host::{Host, Seconds};
 use crate::limiter::heavy::{self, Hitter, RANKED};
@@ -54,10 +55,14 @@ fn limiter(shared: &Shared, name: String, now: Seconds) -> Option<LimiterStatus>
             .map(client)
             .collect()
     };
+    let config = Config::parse(&shared.read_bytes(&board::config_key(shared))).unwrap_or_default();
     Some(LimiterStatus {
         name,
-        shadow: Config::parse(&shared.read_bytes(&board::config_key(shared)))
-            .is_ok_and(|config| config.shadow),
+        shadow: config.shadow,
+        fleet: config
+            .fleet
+            .as_ref()
+            .map(|config| fleet(shared, config, now)),
         controller: ControllerStatus {
             run_by: if lease.is_service != 0 {
                 "service"
@@ -75,6 +80,18 @@ fn limiter(shared: &Shared, name: String, now: Seconds) -> Option<LimiterStatus>
         heaviest: ranked(|hitter| hitter.requests),
         most_rejected: ranked(|hitter| hitter.rejected),
     })
+}
+
+fn fleet(shared: &Shared, config: &Fleet, now: Seconds) -> FleetStatus {
+    let view = View::read(shared, &View::key(shared));
+    FleetStatus {
+        connected: view.is_connected(),
+        problem: (view.failing != 0).then(|| view.problem.text().into()),
+        synced_ago: (view.synced > 0.0).then(|| rounded((now - view.synced).max(0.0))),
+        replicas: view.replicas(config),
+        cap: view.cap(now),
+        backlog: view.backlog,
+    }
 }
 
 fn upstream(shared: &Shared, cluster: &str, now: Seconds) -> UpstreamStatus {

@@ -13,6 +13,8 @@ pub struct LimiterStatus {
     pub name: String,
     pub shadow: bool,
     pub controller: ControllerStatus,
+    /// Null without `fleet`.
+    pub fleet: Option<FleetStatus>,
     pub upstreams: Vec<UpstreamStatus>,
     pub heaviest: Vec<ClientStatus>,
     pub most_rejected: Vec<ClientStatus>,
@@ -24,6 +26,20 @@ pub struct ControllerStatus {
     pub run_by: String,
     /// Time since it last ran.
     pub age: f64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct FleetStatus {
+    pub connected: bool,
+    /// Why the last sync failed, if it did.
+    pub problem: Option<String>,
+    /// Time since a sync last succeeded.
+    pub synced_ago: Option<f64>,
+    pub replicas: u32,
+    /// The operator's cap on the fleet's ceiling, if there is one.
+    pub cap: Option<f64>,
+    /// Buckets waiting to be synced.
+    pub backlog: u32,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -24,6 +24,11 @@ pub fn scope(rule: u32, part: u64) -> u32 {
         ^ rule
 }
 
+/// Where a client's slot keeps the [`Window::markup`] of the bucket with this scope.
+pub fn markup_scope(bucket: u32) -> u32 {
+    scope(bucket, 3 << 48)
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
     pub scope: u32,
@@ -33,6 +38,8 @@ pub struct Window {
     pub period: Option<Seconds>,
     /// The tokens owed once the request was decided.
     pub owed: f64,
+    /// What a token costs. Above 1 only while a fleet cannot sync, and the rate is split.
+    pub markup: f64,
 }
 
 impl Window {
@@ -44,6 +51,7 @@ impl Window {
             burst,
             period,
             owed: 0.0,
+            markup: 1.0,
         }
     }
 
@@ -117,6 +125,8 @@ pub struct Quota {
     pub in_flight: Option<InFlightCap>,
     /// When these rates came into force.
     pub since: Seconds,
+    /// While a fleet cannot sync, the markup for a client that has none of its own.
+    pub split: Option<f64>,
 }
 
 impl Quota {
@@ -138,6 +148,7 @@ impl Quota {
         Self {
             windows: main.into_iter().chain(further).collect(),
             in_flight: None,
+            split: None,
             since,
         }
     }
@@ -187,12 +198,15 @@ impl Quota {
     fn read(&mut self, client: &Client) {
         for window in &mut self.windows {
             window.owed = client.owed(window.scope, window.rate, self.since);
+            if let Some(split) = self.split {
+                window.markup = client.value(markup_scope(window.scope)).unwrap_or(split);
+            }
         }
     }
 
     fn add(&mut self, client: &mut Client, tokens: f64) {
         for window in &mut self.windows {
-            window.owed = (window.owed + tokens).max(0.0);
+            window.owed = (window.owed + tokens * window.markup).max(0.0);
             client.set_owed(window.scope, window.rate, window.owed);
         }
     }

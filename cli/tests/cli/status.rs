@@ -24,6 +24,12 @@ fn shows_the_view_with_unknowns_named_and_keys_kept_as_text() {
         ..Default::default()
     };
     let limiter = LimiterStatus {
+        fleet: Some(FleetStatus {
+            replicas: 3,
+            problem: Some("it is read-only".into()),
+            cap: Some(200.0),
+            ..Default::default()
+        }),
         upstreams: vec![upstream],
         heaviest: vec![client],
         ..Default::default()
@@ -40,6 +46,9 @@ fn shows_the_view_with_unknowns_named_and_keys_kept_as_text() {
     assert_says(
         &said,
         &[
+            "Fleet of 3: never synced",
+            "(it is read-only)",
+            "ceiling at 200/s",
             "412/s",
             "412ms  unknown",
             "1m 30s ago  api",

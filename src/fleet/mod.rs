@@ -1,0 +1,208 @@
+//! One quota across a fleet of proxies. Workers decide alone, and report what they admitted to the
+//! controller, which trades it with Redis for what the whole fleet admitted. One call is under way
+//! at a time, and no request waits for it.
+
+mod account;
+mod ledger;
+mod outbox;
+mod portion;
+mod roster;
+#[cfg(test)]
+mod tests;
+mod view;
+mod wire;
+
+pub use outbox::Reporter;
+pub use portion::Portion;
+pub use view::View;
+
+use crate::config::{Config, Fleet};
+use crate::control::governor::Governor;
+use crate::host::{Call, Seconds};
+use crate::shared::Shared;
+use crate::table::Table;
+use crate::telemetry::Fault;
+use ledger::Ledger;
+use roster::Roster;
+use wire::{Pipeline, Problem};
+
+/// The time between syncs: just under four busy ticks, and under four idle ones.
+const PERIOD: Seconds = 0.09;
+const IDLE_PERIOD: Seconds = 0.35;
+/// Busy ceilings beyond this many are split evenly.
+const MAX_SHARED_CEILINGS: usize = 128;
+/// Envoy answers every call by its timeout; this much later the answer has been lost.
+const CALL_LOST: Seconds = 2.0;
+
+/// The controller's side of the fleet.
+pub struct Link {
+    shared: Shared,
+    fleet: Fleet,
+    table: Table,
+    login: Pipeline,
+    view: View,
+    roster: Roster,
+    ledger: Ledger,
+    /// The token of the call under way.
+    call: Option<u32>,
+    sent: Seconds,
+    swept: Seconds,
+}
+
+impl Link {
+    /// Brings `link` into line with a new config.
+    pub fn adopt(link: &mut Option<Self>, shared: &Shared, config: &Config) {
+        let kept = link.take();
+        *link = config.fleet.as_ref().map(|fleet| {
+            let table = Table::new(shared, config.table.clients());
+            match kept {
+                Some(link) => Self {
+                    fleet: fleet.clone(),
+                    table,
+                    ..link
+                },
+                None => Self::new(shared, fleet, table),
+            }
+        });
+    }
+
+    fn new(shared: &Shared, fleet: &Fleet, table: Table) -> Self {
+        let mut view = View::read(shared, &View::key(shared));
+        let sender = shared.host.random();
+        if view.replica == 0 {
+            view.replica = sender;
+            view.write(shared);
+        }
+        let prefix = wire::key_prefix(&shared.telemetry.name);
+        // A counter that first appears at 1 shows no increase to alert on.
+        shared.telemetry.counter("fleet_sync_failures");
+        shared.telemetry.counter("fleet_dropped_reports");
+        Self {
+            shared: shared.clone(),
+            fleet: fleet.clone(),
+            table,
+            login: Pipeline::new(&*shared.host),
+            view,
+            roster: Roster::new(prefix.clone()),
+            ledger: Ledger::new(prefix, sender),
+            call: None,
+            sent: Seconds::MIN,
+            swept: 0.0,
+        }
+    }
+
+    /// Says whether there is work that needs the fast tick.
+    pub fn tick(&mut self, config: &Config, governors: &mut [Governor], now: Seconds) -> bool {
+        self.collect(now);
+        if now - self.swept >= 1.0 {
+            self.swept = now;
+            self.ledger.sweep(now);
+        }
+        let waited = now - self.sent;
+        if self.call.is_some() && waited > self.fleet.timeout() + CALL_LOST {
+            self.receive(&[], now);
+        }
+        self.roster.divide(&self.fleet, &self.view, governors, now);
+        let working = self.view.failing == 0;
+        let busy = self.roster.is_dividing() || working && self.ledger.backlog() > 0;
+        let due = waited >= if busy { PERIOD } else { IDLE_PERIOD };
+        if self.call.is_none() && (due || working && self.ledger.is_behind()) {
+            self.send(config, governors, now);
+        }
+        busy
+    }
+
+    fn collect(&mut self, now: Seconds) {
+        let (replicas, mut dropped) = (self.view.replicas(&self.fleet).into(), 0);
+        outbox::drain(&self.shared, &mut |spend| {
+            let Some(account) = self.ledger.enqueue(&spend, now) else {
+                dropped += 1;
+                return;
+            };
+            account.add(&spend, now);
+            if self.view.failing != 0 {
+                account.publish_share(&mut self.table, replicas, now);
+            }
+        });
+        outbox::count_dropped(&self.shared, dropped);
+    }
+
+    fn send(&mut self, config: &Config, governors: &[Governor], now: Seconds) {
+        let mut pipeline = self.login.clone();
+        self.roster
+            .send(&mut pipeline, config, &self.view, governors, now);
+        self.ledger.send(&mut pipeline, now);
+        self.sent = now;
+        self.call = self.shared.host.call(&Call {
+            cluster: self.fleet.cluster.clone(),
+            method: "POST",
+            path: "/".into(),
+            body: pipeline.finish(),
+            timeout: self.fleet.timeout(),
+        });
+        if self.call.is_none() {
+            self.receive(&[], now);
+        }
+    }
+
+    /// Takes the reply to a call, if the call was this link's.
+    pub fn reply(&mut self, token: u32, status: Option<u16>, body: &[u8], now: Seconds) -> bool {
+        let own = self.call == Some(token);
+        if own {
+            self.receive(if status == Some(200) { body } else { &[] }, now);
+        }
+        own
+    }
+
+    fn receive(&mut self, body: &[u8], now: Seconds) {
+        self.call = None;
+        let mut replies = self.login.replies(body);
+        let roster = replies
+            .next()
+            .and_then(|reply| self.roster.receive(reply, &mut self.view, now));
+        let ledger = replies
+            .next()
+            .and_then(|reply| self.ledger.receive(reply, &mut self.table, self.sent, now));
+        self.report(roster.and(ledger).err(), now);
+    }
+
+    fn report(&mut self, problem: Option<Problem>, now: Seconds) {
+        let (host, telemetry, view) = (&self.shared.host, &self.shared.telemetry, &mut self.view);
+        match problem {
+            Some(problem) if view.failing == 0 || problem != view.problem => {
+                telemetry.fault(Fault::FleetSync, problem.text());
+                view.problem = problem;
+            }
+            Some(_) => {}
+            None => view.synced = now,
+        }
+        if problem.is_none() && view.failing != 0 {
+            log::info!("tidegate {}: in step with the fleet again", telemetry.label);
+        }
+        if std::mem::take(&mut self.roster.bad_cap) {
+            telemetry.fault(Fault::FleetCap, "");
+        }
+        view.backlog = self.ledger.backlog() as u32;
+        view.failing = problem.is_some().into();
+        view.write(&self.shared);
+        host.add(
+            telemetry.counter(if problem.is_some() {
+                "fleet_sync_failures"
+            } else {
+                "fleet_syncs"
+            }),
+            1,
+        );
+        for (name, value) in [
+            ("fleet_connected", view.is_connected().into()),
+            ("fleet_replicas", view.replicas(&self.fleet).into()),
+            ("fleet_backlog", view.backlog.into()),
+            (
+                "fleet_cap",
+                view.cap(now).map_or(0, |cap| cap.ceil() as u64),
+            ),
+        ] {
+            host.record(telemetry.gauge(name), value);
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! A worker's side of the fleet: it sums what each bucket spent, and hands that over on its tick.
+
+use super::view::View;
+use crate::config::Fleet;
+use crate::digest::ClientId;
+use crate::host::Seconds;
+use crate::shared::{Shared, take};
+use crate::table::quota::Window;
+use bytemuck::{Pod, Zeroable};
+use hashbrown::HashMap;
+
+/// The buckets that a worker holds, and that the outbox holds. The controller empties it 40 times
+/// a second.
+const CAPACITY: usize = 4_096;
+
+/// What happened to one bucket since it was last handed over.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Spend {
+    pub client: ClientId,
+    pub scope: u32,
+    pub rate: f32,
+    pub burst: f64,
+    /// The local debt after the last request.
+    pub owed: f64,
+    /// Zero if every request was refused.
+    pub spent: f64,
+    /// Tokens charged on top, for what the other replicas are taken to have admitted.
+    pub guessed: f64,
+    /// The time of the first request.
+    pub since: Seconds,
+}
+
+impl Spend {
+    pub fn bucket(&self) -> u64 {
+        self.client ^ u64::from(self.scope)
+    }
+
+    /// Whether the client could soon be refused, so that other replicas need to know.
+    pub fn is_near_limit(&self) -> bool {
+        self.owed > 1.0 && self.owed >= self.burst / 2.0
+    }
+
+    /// Whether a store of `capacity` that holds `held` takes this. A fifth is kept for those near their limit.
+    pub fn fits(&self, held: usize, capacity: usize) -> bool {
+        held < if self.is_near_limit() {
+            capacity
+        } else {
+            capacity / 5 * 4
+        }
+    }
+
+    pub fn merge(&mut self, later: &Self) {
+        *self = Self {
+            spent: self.spent + later.spent,
+            guessed: self.guessed + later.guessed,
+            since: if self.spent > 0.0 {
+                self.since.min(later.since)
+            } else {
+                later.since
+            },
+            ..*later
+        };
+    }
+}
+
+pub struct Reporter {
+    shared: Shared,
+    fleet: Fleet,
+    view_key: Vec<u8>,
+    view: View,
+    spends: Vec<Spend>,
+    places: HashMap<u64, usize>,
+    dropped: i64,
+}
+
+impl Reporter {
+    pub fn new(shared: &Shared, fleet: &Fleet) -> Self {
+        let view_key = View::key(shared);
+        Self {
+            shared: shared.clone(),
+            fleet: fleet.clone(),
+            view: View::read(shared, &view_key),
+            view_key,
+            spends: Vec::new(),
+            places: HashMap::new(),
+            dropped: 0,
+        }
+    }
+
+    /// The number of replicas to split a new client's quota between, if Redis cannot be asked.
+    pub fn split(&self) -> Option<f64> {
+        (self.view.failing != 0).then(|| self.view.replicas(&self.fleet).into())
+    }
+
+    pub fn record(&mut self, client: ClientId, windows: &[Window], spent: f64, now: Seconds) {
+        for window in windows {
+            let spend = Spend {
+                client,
+                scope: window.scope,
+                rate: window.rate,
+                burst: window.burst,
+                owed: window.owed,
+                spent,
+                guessed: spent * (window.markup - 1.0),
+                since: now,
+            };
+            let place = self.places.get(&spend.bucket());
+            if let Some(earlier) = place.and_then(|place| self.spends.get_mut(*place)) {
+                earlier.merge(&spend);
+            } else if spend.fits(self.spends.len(), CAPACITY) {
+                self.places.insert(spend.bucket(), self.spends.len());
+                self.spends.push(spend);
+            } else {
+                self.dropped += 1;
+            }
+        }
+    }
+
+    /// Says whether anything is left to hand over.
+    pub fn tick(&mut self) -> bool {
+        self.view = View::read(&self.shared, &self.view_key);
+        count_dropped(&self.shared, std::mem::take(&mut self.dropped));
+        if self.spends.is_empty() {
+            return false;
+        }
+        let mut room = false;
+        let stored = self.shared.update_bytes(&key(&self.shared), &mut |bytes| {
+            room = bytes.len() < CAPACITY * size_of::<Spend>();
+            if room {
+                bytes.extend_from_slice(bytemuck::cast_slice(&self.spends));
+            }
+            room
+        });
+        if stored && room {
+            self.spends.clear();
+            self.places.clear();
+        }
+        !self.spends.is_empty()
+    }
+}
+
+fn key(shared: &Shared) -> Vec<u8> {
+    shared.key("fleet_outbox", b"")
+}
+
+/// Empties the outbox into `receive`.
+pub fn drain(shared: &Shared, receive: &mut dyn FnMut(Spend)) {
+    let mut taken = Vec::new();
+    let stored = shared.update_bytes(&key(shared), &mut |bytes| {
+        taken = std::mem::take(bytes);
+        !taken.is_empty()
+    });
+    let mut rest = if stored { taken.as_slice() } else { &[] };
+    while let Some(spend) = take(&mut rest) {
+        receive(spend);
+    }
+}
+
+pub fn count_dropped(shared: &Shared, reports: i64) {
+    if reports > 0 {
+        shared
+            .host
+            .add(shared.telemetry.counter("fleet_dropped_reports"), reports);
+    }
+}

@@ -1,0 +1,79 @@
+//! One replica's part of a ceiling. The policy sees a ceiling of that size, and knows of no fleet.
+//!
+//! ```text
+//! spare = the fleet's rate − the fleet's demand, and at least 5% of the demand
+//! share = (own demand + spare / replicas) / (the fleet's demand + spare)
+//! ```
+
+use crate::config::{Config, Rate, Scope};
+use crate::gate::Limits;
+use crate::gate::samples::Counts;
+use crate::host::Seconds;
+
+/// Long enough to smooth chance arrivals, and short enough to follow a change within two seconds.
+const DEMAND_MEMORY: Seconds = 0.4;
+/// Under a cap, no more than this much time's worth of requests goes through at once.
+const CAP_BURST: Seconds = 0.25;
+
+#[derive(Clone, Copy, Default)]
+pub struct Portion {
+    /// `None` outside a fleet.
+    pub share: Option<f64>,
+    /// The operator's cap on the whole fleet.
+    pub cap: Option<f64>,
+    /// Requests per second that reach this replica's ceiling, and the rate that it allows.
+    pub demand: f64,
+    pub rate: f64,
+}
+
+pub fn is_shared(config: &Config) -> bool {
+    config
+        .ceiling
+        .as_ref()
+        .is_some_and(|ceiling| ceiling.scope == Some(Scope::Fleet))
+}
+
+impl Portion {
+    pub fn observe(&mut self, counts: &Counts, limits: &Limits, elapsed: Seconds) {
+        let arrivals = counts.admitted + counts.shed_for_rate + counts.shed_for_load;
+        self.demand = (self.demand * DEMAND_MEMORY + arrivals) / (DEMAND_MEMORY + elapsed);
+        self.rate = limits.rate;
+    }
+
+    /// This replica's share of a shared ceiling, and the config cut down to it.
+    pub fn narrow(&self, config: &Config) -> Option<(f64, Config)> {
+        let share = self.share.filter(|_| is_shared(config))?;
+        let mut ceiling = config.ceiling.clone()?;
+        for rate in [&mut ceiling.rate, &mut ceiling.min, &mut ceiling.max] {
+            *rate = rate.map(|rate| Rate {
+                count: rate.count * share,
+                ..rate
+            });
+        }
+        ceiling.burst = ceiling
+            .burst
+            .map(|burst| (burst as f64 * share).round().max(1.0) as u64);
+        let narrowed = Config {
+            shadow: config.shadow,
+            ceiling: Some(ceiling),
+            adapt: config.adapt.clone(),
+            queue: config.queue.clone(),
+            fleet: config.fleet.clone(),
+            ..Config::default()
+        };
+        Some((share, narrowed))
+    }
+
+    pub fn apply_cap(&self, limits: &mut Limits) {
+        if let Some(rate) = self.cap.zip(self.share).map(|(cap, share)| cap * share) {
+            limits.rate = limits.rate.min(rate);
+            limits.burst = limits.burst.min((rate * CAP_BURST).max(1.0));
+        }
+    }
+}
+
+/// The share of one of `members` that wants `own` of their `demand`, when they allow `rate` in all.
+pub fn share(own: f64, members: f64, demand: f64, rate: f64) -> f64 {
+    let spare = (rate - demand).max(0.05 * demand).clamp(1e-9, 1e12);
+    ((own + spare / members) / (demand + spare)).clamp(1e-6, 1.0)
+}

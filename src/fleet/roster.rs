@@ -1,0 +1,134 @@
+//! Who is in the fleet, how much each wants of each ceiling, and the operator's cap.
+
+use super::portion;
+use super::view::View;
+use super::wire::{Pipeline, Problem};
+use super::{IDLE_PERIOD, MAX_SHARED_CEILINGS};
+use crate::config::{Config, Fleet};
+use crate::control::governor::Governor;
+use crate::host::Seconds;
+use crate::shared::take;
+use bytemuck::bytes_of;
+
+/// When Redis comes back empty the others are missing from it too, for up to this long.
+const SETTLE: Seconds = 1.0;
+/// A cap of zero would leave no wait to tell a client.
+const LEAST_CAP: f64 = 0.01;
+
+/// A ceiling that the last call asked about.
+struct Group {
+    gate: u64,
+    demand: f64,
+    share: Option<f64>,
+}
+
+pub struct Roster {
+    prefix: String,
+    groups: Vec<Group>,
+    /// Whether `groups` has shares that the governors have not had.
+    answered: bool,
+    settled: Seconds,
+    pub bad_cap: bool,
+}
+
+impl Roster {
+    pub fn new(prefix: String) -> Self {
+        Self {
+            prefix,
+            groups: Vec::new(),
+            answered: false,
+            settled: 0.0,
+            bad_cap: false,
+        }
+    }
+
+    /// Whether a ceiling is being divided, which needs frequent syncs.
+    pub fn is_dividing(&self) -> bool {
+        !self.groups.is_empty()
+    }
+
+    pub fn send(
+        &mut self,
+        pipeline: &mut Pipeline,
+        config: &Config,
+        view: &View,
+        governors: &[Governor],
+        now: Seconds,
+    ) {
+        let prefix = &self.prefix;
+        let lapse = IDLE_PERIOD + 0.3 + config.fleet.as_ref().map_or(0.0, Fleet::timeout);
+        let mut keys = vec![format!("{prefix}cap"), format!("{prefix}replicas")];
+        let mut argument = [bytes_of(&view.replica), bytes_of(&[lapse, 0.0, 0.0])].concat();
+        self.groups.clear();
+        let divided = portion::is_shared(config) || view.cap(now).is_some();
+        for governor in governors
+            .iter()
+            .filter(|governor| divided && governor.is_watched(now))
+            .take(MAX_SHARED_CEILINGS)
+        {
+            let (gate, portion) = (governor.fingerprint, governor.portion);
+            self.groups.push(Group {
+                gate,
+                demand: portion.demand,
+                share: None,
+            });
+            keys.push(format!("{prefix}ceiling:{gate:016x}"));
+            argument.extend_from_slice(bytes_of(&[portion.demand, portion.rate]));
+        }
+        pipeline.eval(include_str!("roster.lua"), &keys, &argument);
+    }
+
+    pub fn receive(
+        &mut self,
+        mut reply: &[u8],
+        view: &mut View,
+        now: Seconds,
+    ) -> Result<(), Problem> {
+        let [cap, milliseconds, joined, members, _, _]: [f64; 6] =
+            take(&mut reply).ok_or(Problem::UNEXPECTED)?;
+        if joined > 0.0 || view.failing != 0 {
+            self.settled = now + SETTLE;
+        }
+        let least = if now < self.settled { view.replicas } else { 1 };
+        view.replicas = (members as u32).max(least);
+        self.bad_cap = cap < 0.0 || cap.is_nan();
+        view.cap = cap.max(LEAST_CAP);
+        view.cap_until = match milliseconds {
+            _ if self.bad_cap || cap.is_infinite() => 0.0,
+            0.0.. => now + milliseconds / 1e3,
+            _ => Seconds::INFINITY,
+        };
+        for group in &mut self.groups {
+            let sums: Option<[f64; 4]> = take(&mut reply);
+            let share = sums.map(|[_, members, demand, rate]| {
+                portion::share(group.demand, members, demand, rate)
+            });
+            group.share = share.filter(|share| share.is_finite());
+        }
+        self.answered = true;
+        Ok(())
+    }
+
+    /// Gives each governor its share and the cap. With no new answer the shares stand.
+    pub fn divide(&mut self, fleet: &Fleet, view: &View, governors: &mut [Governor], now: Seconds) {
+        let answered = std::mem::take(&mut self.answered);
+        let (even, cap) = (1.0 / f64::from(view.replicas(fleet)), view.cap(now));
+        for governor in governors {
+            let old = governor.portion.share.unwrap_or(even);
+            let group = || {
+                self.groups
+                    .iter()
+                    .find(|group| group.gate == governor.fingerprint)
+            };
+            let share =
+                match answered.then(|| group().and_then(|group| group.share).unwrap_or(even)) {
+                    Some(share) if now < self.settled => share.min(old),
+                    share => share.unwrap_or(old),
+                };
+            if governor.portion.cap != cap || share != old {
+                governor.wake();
+            }
+            (governor.portion.share, governor.portion.cap) = (Some(share), cap);
+        }
+    }
+}

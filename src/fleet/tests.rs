@@ -1,0 +1,148 @@
+//! What needs no store. tests/fleet runs the scripts in real ones.
+
+use super::portion::share;
+use crate::host::Host;
+use crate::testing::test;
+use crate::tests::rig::{ANN, ID, Proxy, assert_near};
+use serde_json::json;
+
+fn in_fleet(env: &[(&str, &str)]) -> Proxy {
+    let mut proxy = Proxy::default();
+    for (name, value) in [("TIDEGATE_SECRET", "secret")].iter().chain(env) {
+        proxy
+            .host
+            .env
+            .borrow_mut()
+            .insert((*name).into(), value.as_bytes().into());
+    }
+    let ceiling = json!({"scope": "fleet", "rate": 1e6});
+    proxy.configure(
+        1,
+        json!({"client": {"rate": 50}, "ceiling": ceiling, "fleet": {"cluster": "redis"}}),
+    );
+    proxy.run(0.5);
+    proxy
+}
+
+fn answer(proxy: &Proxy, body: &[u8]) {
+    let token = proxy.host.calls.borrow().len() as u32 - 1;
+    let mut filter = proxy.roots[0].filter.borrow_mut();
+    assert!(filter.controller.reply(token, Some(200), body, proxy.now()));
+}
+
+#[test]
+fn shares_add_up_to_one_and_cover_any_demand_that_fits() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..500 {
+        let demands: Vec<f64> = (0..random.usize(1..20))
+            .map(|_| f64::from(random.u32(..3) * random.u32(..200)))
+            .collect();
+        let (members, demand) = (demands.len() as f64, demands.iter().sum::<f64>());
+        let rate = [1.0, 500.0, 5000.0, f64::INFINITY][random.usize(..4)];
+        let shares = demands.iter().map(|own| share(*own, members, demand, rate));
+        assert_near(shares.clone().sum(), 1.0, 1e-4);
+        assert!(
+            rate < 1.05 * demand
+                || shares
+                    .zip(&demands)
+                    .all(|(share, own)| share * rate >= *own)
+        );
+    }
+}
+
+fn strange_reply(random: &mut fastrand::Rng) -> Vec<u8> {
+    let numbers = [
+        0.0,
+        -1.0,
+        1.0,
+        3.0,
+        1e300,
+        f64::NAN,
+        f64::INFINITY,
+        f64::NEG_INFINITY,
+    ];
+    let odd: [&[u8]; 6] = [
+        b"$-7\r\n",
+        b"$99999999999\r\n",
+        b":1\r\n",
+        b"-\xff\r\n",
+        b"HTTP/1.1 200 OK\r\n",
+        b"*1\r\n*1\r\n",
+    ];
+    let values: Vec<f64> = (0..random.usize(..14))
+        .map(|_| numbers[random.usize(..8)])
+        .collect();
+    let bytes: &[u8] = bytemuck::cast_slice(&values);
+    match odd.get(random.usize(..24)) {
+        Some(frame) => frame.to_vec(),
+        None => [format!("${}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat(),
+    }
+}
+
+#[test]
+fn no_reply_however_strange_stops_the_limiter() {
+    let (mut random, mut accepted) = (fastrand::Rng::with_seed(2), 0);
+    for _ in 0..80 {
+        let proxy = in_fleet(&[]);
+        for _ in 0..4 {
+            proxy.admits(ANN);
+            proxy.run(0.5);
+            answer(
+                &proxy,
+                &[strange_reply(&mut random), strange_reply(&mut random)].concat(),
+            );
+        }
+        proxy.run(0.5);
+        let ceiling = proxy.upstream().ceiling.unwrap();
+        assert!(ceiling > 0.0 && ceiling <= 1e6, "{ceiling}");
+        accepted += proxy.host.sum("fleet_syncs");
+    }
+    assert!((20..300).contains(&accepted), "{accepted}");
+}
+
+#[test]
+fn an_error_that_quotes_the_password_is_not_repeated() {
+    let proxy = in_fleet(&[("TIDEGATE_REDIS_PASSWORD", "hunter2\n")]);
+    assert!(
+        proxy.host.calls.borrow()[0]
+            .body
+            .starts_with(b"*2\r\n$4\r\nAUTH\r\n$7\r\nhunter2\r\n")
+    );
+    answer(
+        &proxy,
+        &b"-ERR unknown command, with args beginning with: 'hunter2'\r\n".repeat(3),
+    );
+    assert_eq!(
+        proxy.status().fleet.unwrap().problem.unwrap(),
+        "an unexpected reply"
+    );
+}
+
+#[test]
+fn reports_that_nobody_collects_are_bounded_and_counted() {
+    let proxy = in_fleet(&[]);
+    let filter = &proxy.roots[0].filter;
+    for client in 0..12_000 {
+        assert!(proxy.admits(&[(ID, &client.to_string())]));
+        if client % 1_000 == 999 {
+            filter
+                .borrow_mut()
+                .limiter
+                .tick(&mut Vec::new(), proxy.now());
+        }
+    }
+    let outbox = proxy.host.get(b"tidegate\0api\0fleet_outbox\0").unwrap().0;
+    assert!(outbox.len() < 400_000);
+    assert!(proxy.host.sum("fleet_dropped_reports") > 3_000);
+}
+
+#[test]
+fn leaving_the_fleet_ends_the_calls() {
+    let mut proxy = in_fleet(&[]);
+    proxy.update(json!({"client": {"rate": 50}}));
+    proxy.run(2.0);
+    proxy.host.calls.borrow_mut().clear();
+    assert_eq!(proxy.burst(60, ANN), 50);
+    proxy.run(5.0);
+    assert!(proxy.host.calls.borrow().is_empty() && proxy.status().fleet.is_none());
+}

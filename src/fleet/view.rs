@@ -1,0 +1,59 @@
+//! What the controller last heard from Redis, for the workers, the status view and its successor.
+
+use super::wire::Problem;
+use crate::config::Fleet;
+use crate::host::Seconds;
+use crate::shared::Shared;
+use bytemuck::{Pod, Zeroable};
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct View {
+    /// This proxy's name in the roster.
+    pub replica: u64,
+    /// When a sync last succeeded; zero if none has.
+    pub synced: Seconds,
+    pub cap: f64,
+    pub cap_until: Seconds,
+    /// Zero until Redis has been reached.
+    pub replicas: u32,
+    /// Buckets waiting for their turn in a batch.
+    pub backlog: u32,
+    /// Not zero if the last sync failed, for the reason in `problem`.
+    pub failing: u32,
+    pub problem: Problem,
+}
+
+impl View {
+    pub fn key(shared: &Shared) -> Vec<u8> {
+        shared.key("fleet", b"")
+    }
+
+    pub fn read(shared: &Shared, key: &[u8]) -> Self {
+        bytemuck::try_pod_read_unaligned(&shared.read_bytes(key)).unwrap_or(Self::zeroed())
+    }
+
+    pub fn write(&self, shared: &Shared) {
+        shared.update_bytes(&Self::key(shared), &mut |bytes| {
+            *bytes = bytemuck::bytes_of(self).to_vec();
+            true
+        });
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.synced > 0.0 && self.failing == 0
+    }
+
+    pub fn replicas(&self, fleet: &Fleet) -> u32 {
+        if self.replicas > 0 {
+            self.replicas
+        } else {
+            fleet.replicas()
+        }
+    }
+
+    /// The operator's cap, while it lasts.
+    pub fn cap(&self, now: Seconds) -> Option<f64> {
+        (now < self.cap_until).then_some(self.cap)
+    }
+}
