@@ -4,7 +4,8 @@ use crate::support::*;
 use std::time::Instant;
 use tidegate_lab::config::ADMIN_CLUSTER;
 use tidegate_lab::{Client, Protocol, jwt};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 const MEGABYTE: u64 = 1 << 20;
 
@@ -17,33 +18,36 @@ fn resident(proxy: &Proxy) -> Result<u64> {
     Ok(str::from_utf8(&output.stdout)?.trim().parse::<u64>()? * 1024)
 }
 
-/// Uses each key once, four to a request and pipelined for speed. Every request must be admitted.
+/// Uses each key once, four to a request and on bare sockets for speed. Each must be admitted.
 async fn use_once(proxy: &Proxy, keys: std::ops::Range<u64>) -> Result<()> {
-    const BATCH: u64 = 100;
-    let mut socket =
-        BufReader::new(tokio::net::TcpStream::connect(proxy.envoy.address("many")).await?);
-    for first in keys.step_by(4 * BATCH as usize) {
-        let request = |index: u64| {
-            let keys: String = (0..4)
-                .map(|part| format!("{KEY}: {}\r\n", first + 4 * index + part))
+    const CONNECTIONS: u64 = 25;
+    let connection = async |index| {
+        let mut socket = TcpStream::connect(proxy.envoy.address("many")).await?;
+        let mut reply = Vec::with_capacity(1024);
+        for first in (keys.start + 4 * index..keys.end).step_by(4 * CONNECTIONS as usize) {
+            let keys: String = (first..first + 4)
+                .map(|key| format!("{KEY}: {key}\r\n"))
                 .collect();
-            format!("GET / HTTP/1.1\r\nhost: a\r\n{keys}\r\n")
-        };
-        socket
-            .write_all((0..BATCH).map(request).collect::<String>().as_bytes())
-            .await?;
-        let (mut answered, mut line) = (0, String::new());
-        while answered < BATCH {
-            line.clear();
-            anyhow::ensure!(socket.read_line(&mut line).await? > 0, "Envoy hung up");
+            socket
+                .write_all(format!("GET / HTTP/1.1\r\nhost: a\r\n{keys}\r\n").as_bytes())
+                .await?;
+            reply.clear();
+            while reply.len() < 12
+                || reply.starts_with(b"HTTP/1.1 200") && !reply.ends_with(b"\r\n\r\n")
+            {
+                anyhow::ensure!(socket.read_buf(&mut reply).await? > 0, "Envoy hung up");
+            }
             assert!(
-                !line.starts_with("HTTP/") || line.contains(" 200 "),
-                "a new client got {line}"
+                reply.starts_with(b"HTTP/1.1 200"),
+                "a new client got {}",
+                reply.escape_ascii()
             );
-            answered += u64::from(line == "\r\n");
         }
-    }
-    Ok(())
+        Ok(())
+    };
+    futures_util::future::try_join_all((0..CONNECTIONS).map(connection))
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
@@ -60,10 +64,7 @@ async fn five_million_keys_fill_the_table_and_no_more() -> Result<()> {
     assert!(limiter.metric("table_evictions").await? <= 2);
     use_once(&proxy, 250_000..1_000_000).await?;
     let full = (proxy.allocated().await?, resident(&proxy)?);
-    tokio::try_join!(
-        use_once(&proxy, 1_000_000..3_000_000),
-        use_once(&proxy, 3_000_000..5_000_000)
-    )?;
+    use_once(&proxy, 1_000_000..5_000_000).await?;
     let end = (proxy.allocated().await?, resident(&proxy)?);
     let held = limiter.metric("table_clients").await?;
     println!(
