@@ -215,3 +215,68 @@ async fn trouble_that_throttling_cannot_help_costs_others_nothing() -> Result<()
     .await
     .map(drop)
 }
+
+#[tokio::test]
+async fn errors_that_come_with_load_are_throttled_away() -> Result<()> {
+    let setup = Setup::new()?.limiter("errors", keyed(json!({})));
+    setup.upstream.set(healthy())?;
+    let proxy = setup.start().await?;
+    let limiter = proxy.limiter("errors").await?;
+    let flow = limiter.crowd(150.0, |call| call);
+    pause(2.0).await;
+    // Unprotected, half of all requests would get the upstream's 503.
+    proxy.upstream.set(Settings {
+        queue_bound: Some(6),
+        ..slowed()
+    })?;
+    flow.settles("few errors", |tally| {
+        tally.refused > 0.3 && tally.served > 0.3 && tally.failed * 10 < tally.sent
+    })
+    .await?;
+    proxy.upstream.set(healthy())?;
+    flow.settles("recovery", |tally| tally.served > 0.98)
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn a_stalled_upstream_gets_probes_and_not_the_floors_worth() -> Result<()> {
+    let setup = Setup::new()?.limiter(
+        "stalled",
+        keyed(json!({"ceiling": {"min": 100, "max": 200}})),
+    );
+    setup.upstream.set(healthy())?;
+    let proxy = setup.start().await?;
+    let limiter = proxy.limiter("stalled").await?;
+    let flow = limiter.crowd(100.0, |call| call);
+    pause(2.0).await;
+    proxy.upstream.set(serving(1, 60_000.0))?;
+    pause(2.0).await;
+    let before = proxy.upstream.received();
+    pause(2.5).await;
+    let sent = proxy.upstream.received() - before;
+    assert!(
+        (1..60).contains(&sent),
+        "{sent} requests, where the floor allows 250"
+    );
+    proxy.upstream.set(healthy())?;
+    flow.settles("recovery", |tally| tally.served > 0.98)
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn the_ceiling_climbs_only_while_it_is_used() -> Result<()> {
+    let config =
+        keyed(json!({"ceiling": {"rate": 80, "max": 1000}, "adapt": {"latency_p95": "5s"}}));
+    let proxy = Setup::new()?.limiter("climb", config).start().await?;
+    let limiter = proxy.limiter("climb").await?;
+    let usual = |call: Call| call.with(script::HOLD_MS, "20");
+    limiter.crowd(20.0, usual).next(3.0).await?;
+    assert_eq!(limiter.ceiling().await?, 80);
+    let flow = limiter.crowd(160.0, usual);
+    limiter.ceiling_reaches(|ceiling| ceiling >= 160).await?;
+    flow.next(2.0).await?;
+    assert!(limiter.ceiling().await? < 400);
+    Ok(())
+}

@@ -178,3 +178,20 @@ async fn a_reloaded_worker_keeps_the_buckets_and_forgets_the_lost_requests() -> 
     assert_eq!(limiter.code(&by("ann").to("/once")).await?, 429);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_rules_cap_is_counted_apart_from_the_clients() -> Result<()> {
+    let export = json!({"name": "export", "match": {"path_prefix": "/export"}, "max_in_flight": 2});
+    let proxy = Setup::new()?
+        .workers(4)
+        .limiter("caps", merge(capped(5), json!({"rules": [export]})))
+        .start()
+        .await?;
+    let limiter = proxy.limiter("caps").await?;
+    let _racing = ["/export", "/"].map(|path| limiter.begin(20, &held("headers").to(path)));
+    for (rule, refused) in [("export", 18), ("default", 15)] {
+        let counter = format!("rule.{rule}.decision.rejected.reason.client_in_flight.requests");
+        limiter.reaches(&counter, |count| count == refused).await?;
+    }
+    proxy.holding(7).await
+}

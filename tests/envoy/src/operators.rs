@@ -17,14 +17,13 @@ async fn the_access_log_gives_the_decision_and_its_reason() -> Result<()> {
             .filters([filter(name, config)])
             .with_manager(json!({"access_log": [{"name": "log", "typed_config": sink}]}))
     };
-    let trial =
-        json!({"name": "trial", "match": {"path_prefix": "/shadowed"}, "burst": 0, "shadow": true});
+    let trial = json!({"name": "trial", "match": {"path_prefix": "/shadowed"}, "rate": "1/day", "shadow": true});
     let rules =
         json!({"exempt_paths": ["/exempt"], "rules": [trial], "client": {"missing": "deny"}});
     let proxy = Setup::new()?
         .listener(logging(
             "plain",
-            merge(merge(allowing(1), pinned("1/day", 2)), rules),
+            merge(merge(allowing(1), pinned("1/day", 3)), rules),
         ))
         .listener(logging(
             "queue",
@@ -47,10 +46,11 @@ async fn the_access_log_gives_the_decision_and_its_reason() -> Result<()> {
             by("ann"),
             "/exempt 200 via_upstream tidegate_exempt_ok",
         ),
+        (&plain, by("cat"), "/shadowed/1 200 via_upstream -"),
         (
             &plain,
-            by("ann"),
-            "/shadowed 200 via_upstream tidegate_shadowed_blocked",
+            by("cat"),
+            "/shadowed/2 200 via_upstream tidegate_shadowed_quota",
         ),
         (
             &plain,
