@@ -13,7 +13,7 @@ section_with_terms! {
         pub matches: Match,
         /// Never reject or sample these requests.
         pub exempt: bool,
-        /// Decide, count and record, but admit.
+        /// Count what the rule's own limits would refuse, and enforce as if the rule were not there.
         pub shadow: bool,
         /// Key sources to use in place of `client.key`.
         pub key: Vec<KeySource>,

@@ -26,6 +26,8 @@ use std::rc::Rc;
 
 /// A worker that has not renewed its entry for this long has trapped.
 const WORKER_LOST: Seconds = 5.0;
+/// The service also falls silent while Envoy compiles a new module, but not for this long.
+const SERVICE_LOST: Seconds = 3.0;
 const STATS_PERIOD: Seconds = 0.5;
 
 /// What one step of a policy learns of an upstream.
@@ -52,6 +54,8 @@ pub struct Controller {
     config: (u64, Option<Rc<Config>>),
     /// Present while this controller holds the lease.
     term: Option<Term>,
+    /// When this root took the lease from a service that has not come back.
+    service_missing: Option<Seconds>,
 }
 
 #[derive(Default)]
@@ -74,6 +78,7 @@ impl Controller {
             is_service: own_config.is_none(),
             config: own_config.map_or((0, None), |(digest, config)| (digest, Some(config))),
             term: None,
+            service_missing: None,
         }
     }
 
@@ -157,8 +162,12 @@ impl Controller {
             })??;
         if previous.holder != self.id {
             self.term = None;
-        }
-        if previous.is_service != 0 && !self.is_service {
+            self.service_missing = (previous.is_service != 0 && !self.is_service).then_some(now);
+        } else if self
+            .service_missing
+            .take_if(|since| now - *since > SERVICE_LOST)
+            .is_some()
+        {
             self.shared.telemetry.fault(Fault::ServiceLost, "");
         }
         (0..lost).for_each(|_| self.shared.telemetry.fault(Fault::WorkerLost, ""));

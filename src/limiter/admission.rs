@@ -49,15 +49,22 @@ impl Admission {
             .enumerate()
         {
             let charged = table.update(now, id, |client| {
-                quota.charge(client, cost)?;
+                if let Err(exceeded) = quota.charge(client, cost) {
+                    // A refusal stores nothing, unless the buckets have yet to take up a new rate.
+                    return if quota.take_up_rates(client) {
+                        Ok(Err(exceeded))
+                    } else {
+                        Err(exceeded)
+                    };
+                }
                 client.recent_use += 1.0;
                 client.attempts = count_attempt(client.attempts, contended, client.idle_for);
                 claim.tag = client.value(tag_scope);
                 (claim.recent_use, claim.attempts, claim.idle_for) =
                     (client.recent_use, client.attempts, client.idle_for);
-                Ok(())
+                Ok(Ok(()))
             });
-            let refusal = match charged {
+            let refusal = match charged.map(Result::flatten) {
                 Some(Ok(())) => continue,
                 Some(Err(Exceeded::Tokens { wait })) => Refusal {
                     reason: Reason::Quota,
@@ -141,7 +148,11 @@ impl Admission {
     }
 
     /// Tells the fleet what the request has spent. One that was refused spends nothing, but asks.
-    pub fn report(&self, fleet: &mut Reporter, now: Seconds) {
+    pub fn report(&self, fleet: Option<&mut Reporter>, refusal: Option<Refusal>, now: Seconds) {
+        let over_quota = refusal.is_some_and(|refusal| refusal.reason == Reason::Quota);
+        let Some(fleet) = fleet.filter(|_| self.charged || over_quota) else {
+            return;
+        };
         let claim = &self.arrival.claim;
         let spent = if self.charged { claim.cost } else { 0.0 };
         for client in self.aliases.iter().chain([&claim.client]) {

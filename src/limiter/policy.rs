@@ -25,6 +25,14 @@ pub struct Caller<'a> {
     pub aliases: Vec<ClientId>,
 }
 
+/// Which rules a request falls under, by index.
+pub struct Class {
+    pub rule: Option<usize>,
+    /// A rule in shadow mode that would have applied instead.
+    pub trial: Option<usize>,
+    pub exempt: bool,
+}
+
 pub struct Treatment<'a> {
     pub caller: Caller<'a>,
     /// Set if the request is refused whatever the buckets hold.
@@ -106,18 +114,47 @@ impl Policy {
         self.rule(index).map_or(DEFAULT_RULE, |rule| &rule.name)
     }
 
-    /// The rule that applies, and whether the request is exempt.
-    pub fn classify(&self, request: &Request) -> (Option<usize>, bool) {
-        if self
-            .config
-            .exempt_paths
-            .iter()
-            .any(|path| path.as_bytes() == request.path)
-        {
-            return (None, true);
+    pub fn classify(&self, request: &Request) -> Class {
+        let mut exempt_paths = self.config.exempt_paths.iter();
+        if exempt_paths.any(|path| path.as_bytes() == request.path) {
+            return Class {
+                rule: None,
+                trial: None,
+                exempt: true,
+            };
         }
-        let index = self.rules.find(request);
-        (index, self.rule(index).is_some_and(|rule| rule.exempt))
+        let first = self.rules.find(request, true);
+        let trial = first.filter(|_| self.rule(first).is_some_and(|rule| rule.shadow));
+        let rule = if trial.is_some() {
+            self.rules.find(request, false)
+        } else {
+            first
+        };
+        Class {
+            rule,
+            trial,
+            exempt: self.rule(rule).is_some_and(|rule| rule.exempt),
+        }
+    }
+
+    /// What a rule in shadow mode would add: only the limits that are its own.
+    pub fn try_out<'a>(
+        &'a self,
+        request: &Request<'a>,
+        index: usize,
+        now: Seconds,
+    ) -> Treatment<'a> {
+        let mut treatment = self.treat(request, Some(index), now);
+        if treatment.quota_rule.is_none() {
+            treatment.quota.windows.clear();
+        }
+        if self
+            .rule(Some(index))
+            .is_some_and(|rule| rule.max_in_flight.is_none())
+        {
+            treatment.quota.in_flight = None;
+        }
+        treatment
     }
 
     pub fn treat<'a>(

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 
 struct Matcher {
     exempt: bool,
+    shadow: bool,
     prefixes: Vec<Vec<u8>>,
     methods: Vec<String>,
     hosts: Vec<String>,
@@ -26,8 +27,8 @@ impl Rules {
         Self(rules.iter().map(Matcher::new).collect())
     }
 
-    /// The index of the rule that applies.
-    pub fn find(&self, request: &Request) -> Option<usize> {
+    /// The index of the first rule that matches.
+    pub fn find(&self, request: &Request, in_shadow_too: bool) -> Option<usize> {
         if self.0.is_empty() {
             return None;
         }
@@ -46,7 +47,7 @@ impl Rules {
                 true => spelt_plainly && request.path.starts_with(prefix),
                 false => lower.starts_with(prefix) || raw.starts_with(prefix),
             });
-            on_path && rule.matches(request, &host)
+            on_path && (in_shadow_too || !rule.shadow) && rule.matches(request, &host)
         })
     }
 }
@@ -60,6 +61,7 @@ impl Matcher {
         };
         Self {
             exempt: rule.exempt,
+            shadow: rule.shadow,
             prefixes: conditions.path_prefix.0.iter().map(prefix).collect(),
             methods: conditions.method.0.clone(),
             hosts: conditions

@@ -38,7 +38,7 @@ fn bearer(claims: Value) -> String {
 
 fn rule_on(proxy: &Proxy, rules: &Value, fields: Fields) -> Option<usize> {
     read(proxy, json!({"rules": rules}), fields, |config, request| {
-        Rules::new(&config.rules).find(request)
+        Rules::new(&config.rules).find(request, true)
     })
 }
 

@@ -197,6 +197,11 @@ impl Client {
         (meter.value - repaid).max(0.0)
     }
 
+    /// The rate that a bucket was stored with.
+    pub fn rate(&self, scope: u32) -> Option<f32> {
+        self.find(scope).map(|(meter, _)| meter.pace)
+    }
+
     pub fn set_owed(&mut self, scope: u32, rate: f32, owed: f64) {
         self.put(Meter {
             scope,

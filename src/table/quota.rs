@@ -186,6 +186,20 @@ impl Quota {
         Ok(())
     }
 
+    /// Moves buckets that were stored at another rate to this one. Says whether there were any.
+    pub fn take_up_rates(&mut self, client: &mut Client) -> bool {
+        let changed = |window: &Window| {
+            client
+                .rate(window.scope)
+                .is_some_and(|rate| rate != window.rate)
+        };
+        let any = self.windows.iter().any(changed);
+        if any {
+            self.add(client, 0.0);
+        }
+        any
+    }
+
     /// Undoes a charge.
     pub fn refund(&mut self, client: &mut Client, cost: f64) {
         self.read(client);

@@ -173,3 +173,35 @@ fn a_trapped_workers_requests_stop_counting() {
     assert_eq!(proxy.faults("worker_lost"), 1);
     assert_eq!([(); 2].map(|()| proxy.open(ANN).admitted()), [true, false]);
 }
+
+#[test]
+fn a_second_update_refills_nothing_at_a_rate_that_is_long_gone() {
+    let mut proxy = Proxy::new(1, json!({"client": {"rate": 10}}));
+    assert_eq!(proxy.burst(10, ANN), 10);
+    proxy.update(json!({"client": {"rate": "1/h", "burst": 10}}));
+    proxy.skip(2.0);
+    assert!(!proxy.admits(ANN));
+    proxy.update(json!({"client": {"rate": "1/h", "burst": 10}, "exempt_paths": ["/up"]}));
+    assert_eq!(proxy.burst(10, ANN), 0);
+}
+
+#[test]
+fn a_rule_in_shadow_mode_lets_no_blocked_client_in() {
+    let config = json!({
+        "overrides": [{"key": "ann", "burst": 0}],
+        "rules": [{"name": "trial", "rate": 1, "shadow": true}],
+    });
+    let proxy = Proxy::new(1, config);
+    assert_eq!((proxy.burst(5, ANN), proxy.burst(5, BOB)), (0, 5));
+}
+
+#[test]
+fn a_rule_in_shadow_mode_leaves_the_clients_quota_in_force() {
+    let trial = json!({"name": "trial", "rate": 1, "max_in_flight": 1, "shadow": true});
+    let proxy = Proxy::new(1, json!({"client": {"rate": 5}, "rules": [trial]}));
+    assert_eq!(proxy.burst(9, ANN), 5);
+    let count = |name| proxy.host.sum(name);
+    assert_eq!(count("rule.trial.decision.admitted"), 1);
+    assert_eq!(count("rule.trial.decision.shadowed.reason.quota"), 4);
+    assert_eq!(count("rule.default.decision.rejected"), 4);
+}

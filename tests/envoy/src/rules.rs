@@ -173,8 +173,9 @@ async fn shadow_mode_counts_and_admits() -> Result<()> {
     )
     .await?;
 
-    assert_eq!(rule.spend(&by("ann").to("/new")).await?, 50);
-    assert_eq!(rule.decided("trial", "shadowed", "quota").await?, 47);
-    assert_eq!(rule.spend(&by("ann")).await?, 4);
+    // The trial rule would stop at 3; the client's own quota of 4 stays in force.
+    assert_eq!(rule.spend(&by("ann").to("/new")).await?, 4);
+    assert_eq!(rule.decided("trial", "shadowed", "quota").await?, 1);
+    assert_eq!(rule.spend(&by("ann")).await?, 0);
     Ok(())
 }
