@@ -59,6 +59,8 @@ async fn bad_intervals_tighten_and_the_sixth_healthy_one_relaxes() -> Result<()>
         limiter.code(&by("first")).await?;
         limiter.ceiling_reaches(|_| true).await?;
     }
+    // With that first outcome, a batch could fill two intervals.
+    pause(1.0).await;
     let [usual, reset, custom, burst, quiet] = &limiters;
     let play = async |limiter, intervals: &[(char, f64)]| {
         for (index, (kind, expected)) in intervals.iter().enumerate() {
