@@ -18,8 +18,12 @@ async fn the_access_log_gives_the_decision_and_its_reason() -> Result<()> {
             .with_manager(json!({"access_log": [{"name": "log", "typed_config": sink}]}))
     };
     let trial = json!({"name": "trial", "match": {"path_prefix": "/shadowed"}, "rate": "1/day", "shadow": true});
-    let rules =
-        json!({"exempt_paths": ["/exempt"], "rules": [trial], "client": {"missing": "deny"}});
+    let rules = json!({
+        "exempt_paths": ["/exempt"],
+        "rules": [trial],
+        "client": {"missing": "deny"},
+        "overrides": [{"key": "cat", "burst": 2}],
+    });
     let proxy = Setup::new()?
         .listener(logging(
             "plain",
