@@ -77,6 +77,13 @@ pub fn take<T: Pod>(bytes: &mut &[u8]) -> Option<T> {
     bytemuck::try_pod_read_unaligned(bytes.split_off(..size_of::<T>())?).ok()
 }
 
+/// Writes a value at the front of `bytes`, and moves past it.
+pub fn put<T: Pod>(bytes: &mut &mut [u8], value: &T) {
+    if let Some(front) = bytes.split_off_mut(..size_of::<T>()) {
+        front.copy_from_slice(bytemuck::bytes_of(value));
+    }
+}
+
 impl Shared {
     pub fn new(host: Rc<dyn Host>, limiter: &str) -> Self {
         let telemetry = Rc::new(Telemetry::new(host.clone(), limiter));

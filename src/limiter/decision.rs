@@ -69,18 +69,41 @@ impl Ruling {
     }
 }
 
+/// This many counts in one tick go to the host at once. Beyond that they wait for the tick.
+const COUNTED_AT_ONCE: u32 = 32;
+
 /// Each counter is defined when it first counts: most combinations never occur.
 #[derive(Default)]
-pub struct Counters(HashMap<(Option<usize>, Ruling), MetricId>);
+pub struct Counters {
+    /// Each counter, and what has yet to be added to it.
+    counters: HashMap<(Option<usize>, Ruling), (MetricId, i64)>,
+    this_tick: u32,
+}
 
 impl Counters {
     pub fn count(&mut self, shared: &Shared, rule: Option<usize>, rule_name: &str, ruling: Ruling) {
-        let counter = self.0.entry((rule, ruling)).or_insert_with(|| {
+        let (counter, pending) = self.counters.entry((rule, ruling)).or_insert_with(|| {
             let (decision, reason) = (ruling.0.name(), ruling.1.name());
-            shared.telemetry.counter(&format!(
-                "rule.{rule_name}.decision.{decision}.reason.{reason}.requests"
-            ))
+            let name = format!("rule.{rule_name}.decision.{decision}.reason.{reason}.requests");
+            (shared.telemetry.counter(&name), 0)
         });
-        shared.host.add(*counter, 1);
+        self.this_tick = self.this_tick.saturating_add(1);
+        if self.this_tick <= COUNTED_AT_ONCE {
+            shared.host.add(*counter, 1);
+        } else {
+            *pending += 1;
+        }
+    }
+
+    pub fn flush(&mut self, shared: &Shared) {
+        if std::mem::take(&mut self.this_tick) > COUNTED_AT_ONCE {
+            for (counter, pending) in self
+                .counters
+                .values_mut()
+                .filter(|(_, pending)| *pending > 0)
+            {
+                shared.host.add(*counter, std::mem::take(pending));
+            }
+        }
     }
 }

@@ -117,7 +117,9 @@ pub struct Sketch {
 
 impl Sketch {
     pub fn record(&mut self, caller: &Caller, rejected: bool) {
-        self.cells.resize(CELLS as usize, (0, Hitter::zeroed()));
+        if self.cells.is_empty() {
+            self.cells.resize(CELLS as usize, (0, Hitter::zeroed()));
+        }
         self.requests += 1.0;
         let Some((votes, hitter)) = self.cells.get_mut((caller.id % CELLS) as usize) else {
             return;

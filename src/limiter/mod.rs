@@ -105,6 +105,7 @@ impl Limiter {
     /// Reports to the gates. Adds those that the controller should watch to `woken`, and says
     /// whether there is still something to report.
     pub fn tick(&mut self, woken: &mut Vec<u64>, now: Seconds) -> bool {
+        self.counters.flush(&self.shared);
         if quota::epoch(now) != self.epoch {
             self.epoch = quota::epoch(now);
             let charges = self.streams.values_mut().flat_map(Stream::charges);
@@ -123,6 +124,7 @@ impl Limiter {
 
     /// Hands back leased tokens and the last samples.
     pub fn close(&mut self, now: Seconds) {
+        self.counters.flush(&self.shared);
         // The first tick may take a new lease; the second, with nothing admitted since, returns it.
         self.lanes.tick(&mut Vec::new(), now);
         self.lanes.tick(&mut Vec::new(), now);

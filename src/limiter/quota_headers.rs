@@ -3,7 +3,6 @@
 use crate::config::Dialect;
 use crate::request::{Headers, split_once};
 use crate::table::quota::Window;
-use std::fmt::Write;
 
 pub type HeaderList = Vec<(&'static str, String)>;
 
@@ -16,45 +15,47 @@ pub fn describe(dialect: Dialect, policy: &str, windows: &[Window], cost: f64) -
     let Some(tightest) = tightest else {
         return Vec::new();
     };
-    let list = |item: &dyn Fn(&mut String, &Window) -> std::fmt::Result| {
-        let mut text = String::with_capacity(64);
+    let list = |item: &dyn Fn(&mut String, &Window)| {
+        let mut text = String::with_capacity(48);
         for window in windows {
-            text.push_str(if text.is_empty() { "" } else { ", " });
-            // Writing to a String cannot fail.
-            let _ = item(&mut text, window);
+            if !text.is_empty() {
+                text.push_str(", ");
+            }
+            item(&mut text, window);
         }
         text
+    };
+    // `format!` costs several times as much, on every response.
+    let put = |text: &mut String, label: &str, number: u64| {
+        text.push_str(label);
+        text.push_str(itoa::Buffer::new().format(number));
+    };
+    let named = |first: &str, second: &str, numbers: &dyn Fn(&Window) -> (u64, u64)| {
+        list(&|text, window| {
+            text.push('"');
+            push_name(text, policy, window);
+            let numbers = numbers(window);
+            put(text, first, numbers.0);
+            put(text, second, numbers.1);
+        })
     };
     match dialect {
         Dialect::None => Vec::new(),
         Dialect::Ietf => vec![
             (
                 "ratelimit-policy",
-                list(&|text, w| {
-                    write!(
-                        text,
-                        "\"{}\";q={};w={}",
-                        Name(policy, w),
-                        w.burst as u64,
-                        span(w)
-                    )
-                }),
+                named("\";q=", ";w=", &|w| (w.burst as u64, span(w))),
             ),
             (
                 "ratelimit",
-                list(&|text, w| {
-                    write!(
-                        text,
-                        "\"{}\";r={};t={}",
-                        Name(policy, w),
-                        w.remaining(),
-                        reset(w, cost)
-                    )
-                }),
+                named("\";r=", ";t=", &|w| (w.remaining(), reset(w, cost))),
             ),
         ],
         Dialect::Envoy => {
-            let policies = list(&|text, w| write!(text, "{};w={}", w.burst as u64, span(w)));
+            let policies = list(&|text, window| {
+                put(text, "", window.burst as u64);
+                put(text, ";w=", span(window));
+            });
             vec![
                 (
                     "x-ratelimit-limit",
@@ -79,15 +80,13 @@ pub fn describe(dialect: Dialect, policy: &str, windows: &[Window], cost: f64) -
     }
 }
 
-/// A window's policy name: `default`, or `default-3600s` for one of `windows`.
-pub struct Name<'a>(pub &'a str, pub &'a Window);
-
-impl std::fmt::Display for Name<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(self.0)?;
-        self.1
-            .period
-            .map_or(Ok(()), |period| write!(f, "-{period}s"))
+/// Appends a window's policy name: `default`, or `default-3600s` for one of `windows`.
+pub fn push_name(text: &mut String, policy: &str, window: &Window) {
+    text.push_str(policy);
+    if let Some(period) = window.period {
+        text.push('-');
+        text.push_str(&period.to_string());
+        text.push('s');
     }
 }
 

@@ -1,7 +1,7 @@
 //! The reply to a rejected request.
 
 use super::decision::{Decision, Reason, Ruling};
-use super::quota_headers::{self, Name};
+use super::quota_headers::{self, push_name};
 use crate::config::Response;
 use crate::host::Seconds;
 use crate::table::quota::Window;
@@ -139,7 +139,11 @@ impl Refused<'_> {
                     .iter()
                     .filter(|window| window.wait_for(self.cost) > 0.0);
                 let names: Vec<_> = violated
-                    .map(|window| Name(self.policy, window).to_string())
+                    .map(|window| {
+                        let mut name = String::new();
+                        push_name(&mut name, self.policy, window);
+                        name
+                    })
                     .collect();
                 format!(r#","violated-policies":["{}"]"#, names.join(r#"",""#))
             }

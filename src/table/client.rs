@@ -2,7 +2,7 @@
 
 use crate::digest::ClientId;
 use crate::host::Seconds;
-use crate::shared::take;
+use crate::shared::{put, take};
 use bytemuck::{Pod, Zeroable};
 use std::ops::Range;
 
@@ -115,8 +115,8 @@ pub struct Client {
     pub idle_for: Seconds,
     pub recent_use: f64,
     pub attempts: u16,
-    stored: Vec<Meter>,
-    changed: Vec<Meter>,
+    /// Each meter, and the time since it was last brought up to date.
+    meters: Vec<(Meter, Seconds)>,
 }
 
 impl Client {
@@ -127,33 +127,34 @@ impl Client {
             idle_for: 0.0,
             recent_use: 0.0,
             attempts: 0,
-            stored: Vec::new(),
-            changed: Vec::new(),
+            meters: Vec::with_capacity(4),
         };
         if let Some(entry) = entries(slot).next() {
             client.now = now.max(entry.head.stamp);
             client.idle_for = entry.idle_for(now);
             client.recent_use = entry.recent_use(now);
             client.attempts = entry.head.attempts;
-            client.stored.extend(entry.meters());
+            let age = client.idle_for;
+            client
+                .meters
+                .extend(entry.meters().map(|meter| (meter, age)));
         }
         client
     }
 
     pub(super) fn store(self, set: &mut Vec<u8>, place: Range<usize>) {
-        let mut meters = self.changed;
-        meters.retain(|meter| meter.value > 0.0);
-        meters.extend(
-            self.stored
-                .iter()
-                .filter_map(|meter| meter.after(self.idle_for)),
-        );
+        let mut meters = self.meters;
+        meters.retain_mut(|(meter, age)| {
+            meter
+                .after(*age)
+                .inspect(|now| *meter = *now)
+                .is_some_and(|now| now.value > 0.0)
+        });
         while meters.len() > MAX_METERS {
             let least = meters
                 .iter()
                 .enumerate()
-                .rev()
-                .min_by(|a, b| a.1.owed().total_cmp(&b.1.owed()));
+                .min_by(|a, b| a.1.0.owed().total_cmp(&b.1.0.owed()));
             meters.swap_remove(least.map_or(0, |(index, _)| index));
         }
         let head = Head {
@@ -163,27 +164,34 @@ impl Client {
             attempts: self.attempts,
             meters: meters.len() as u16,
         };
-        let slot = [bytemuck::bytes_of(&head), bytemuck::cast_slice(&meters)].concat();
-        match set.get_mut(place.clone()) {
-            Some(old) if old.len() == slot.len() => old.copy_from_slice(&slot),
-            _ => {
-                set.drain(place);
-                set.extend(slot);
-            }
+        let length = size_of::<Head>() + meters.len() * size_of::<Meter>();
+        let mut start = place.start;
+        if place.len() != length {
+            set.drain(place);
+            start = set.len();
+            set.resize(start + length, 0);
         }
+        let mut slot = set.get_mut(start..).unwrap_or_default();
+        put(&mut slot, &head);
+        meters.iter().for_each(|(meter, _)| put(&mut slot, meter));
     }
 
-    /// The meter, and the time since it was last brought up to date.
     fn find(&self, scope: u32) -> Option<(Meter, Seconds)> {
-        let within =
-            |meters: &[Meter], age| Some((*meters.iter().find(|m| m.scope == scope)?, age));
-        within(&self.changed, 0.0).or_else(|| within(&self.stored, self.idle_for))
+        self.meters
+            .iter()
+            .copied()
+            .find(|(meter, _)| meter.scope == scope)
     }
 
     fn put(&mut self, meter: Meter) {
-        self.stored.retain(|old| old.scope != meter.scope);
-        self.changed.retain(|old| old.scope != meter.scope);
-        self.changed.push(meter);
+        match self
+            .meters
+            .iter_mut()
+            .find(|(old, _)| old.scope == meter.scope)
+        {
+            Some(old) => *old = (meter, 0.0),
+            None => self.meters.push((meter, 0.0)),
+        }
     }
 
     /// The tokens owed to a bucket whose rate has been `rate` since the time `since`.
