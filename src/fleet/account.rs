@@ -124,6 +124,11 @@ impl Account {
         }
     }
 
+    /// Whether the client sends this replica about a request a second or more.
+    pub fn is_regular(&self, now: Seconds) -> bool {
+        self.own_usage > MEMORY && now - self.touched < MEMORY
+    }
+
     /// Tells the workers what a token costs while Redis cannot be asked: one over this replica's share.
     pub fn publish_share(&mut self, table: &mut Table, replicas: f64, now: Seconds) {
         if self.fleet_usage > 0.0 && now - self.share_published > FORGET / 2.0 {

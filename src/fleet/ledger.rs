@@ -94,6 +94,18 @@ impl Ledger {
         }
     }
 
+    /// At the start of an outage, before regular clients are charged as new ones. The rest get
+    /// their shares after their next request.
+    pub fn publish_shares(&mut self, table: &mut Table, replicas: f64, now: Seconds) {
+        let regular = self
+            .accounts
+            .values_mut()
+            .filter(|account| account.is_regular(now));
+        for account in regular.take(4 * BATCH) {
+            account.publish_share(table, replicas, now);
+        }
+    }
+
     fn fill_batch(&mut self, now: Seconds) {
         // An eighth is kept for the rest: a client spread thinly looks far from its limit.
         let kept = self.later.len().min(BATCH / 8);

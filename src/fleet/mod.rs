@@ -163,7 +163,12 @@ impl Link {
         let ledger = replies
             .next()
             .and_then(|reply| self.ledger.receive(reply, &mut self.table, self.sent, now));
-        self.report(roster.and(ledger).err(), now);
+        let problem = roster.and(ledger).err();
+        if problem.is_some() && self.view.failing == 0 {
+            let replicas = self.view.replicas(&self.fleet).into();
+            self.ledger.publish_shares(&mut self.table, replicas, now);
+        }
+        self.report(problem, now);
     }
 
     fn report(&mut self, problem: Option<Problem>, now: Seconds) {
