@@ -27,7 +27,7 @@ services:
     image: valkey/valkey:9.1.0
     profiles: [fleet]
     networks: [store]
-    command: [valkey-server, --save, "", --maxmemory, 256mb]
+    command: [valkey-server, --save, "", --maxmemory, 256mb, --protected-mode, "no"]
 
 networks:
   store: {internal: true}

@@ -1,7 +1,10 @@
 //! What needs no store. tests/fleet runs the scripts in real ones.
 
+use super::outbox;
 use super::portion::share;
 use crate::host::Host;
+use crate::limiter::Action;
+use crate::shared::Shared;
 use crate::testing::test;
 use crate::tests::rig::{ANN, ID, Proxy, assert_near};
 use serde_json::json;
@@ -145,4 +148,32 @@ fn leaving_the_fleet_ends_the_calls() {
     assert_eq!(proxy.burst(60, ANN), 50);
     proxy.run(5.0);
     assert!(proxy.host.calls.borrow().is_empty() && proxy.status().fleet.is_none());
+}
+
+#[test]
+fn only_requests_that_go_upstream_are_reported_and_for_every_client_they_name() {
+    let mut proxy = in_fleet(&[]);
+    let ceiling = json!({"scope": "replica", "rate": 10, "burst": 2});
+    proxy.update(json!({"client": {"rate": 50}, "ceiling": ceiling, "queue": {"max_length": 2}, "fleet": {"cluster": "redis"}}));
+    proxy.run(2.0);
+    let sent: Vec<_> = (0..10)
+        .map(|_| proxy.open(&[(ID, "ann"), (ID, "bob")]))
+        .collect();
+    let mut admitted = sent.iter().filter(|sent| sent.admitted()).count();
+    let limiter = &mut proxy.roots[0].filter.borrow_mut().limiter;
+    for _ in 0..4 {
+        proxy.skip(0.1);
+        let resolved = limiter.poll_queue(proxy.now());
+        admitted += resolved
+            .iter()
+            .filter(|(_, action)| matches!(action, Action::Continue(_)))
+            .count();
+    }
+    limiter.tick(&mut Vec::new(), proxy.now());
+    let mut spent = Vec::new();
+    outbox::drain(&Shared::new(proxy.host.clone(), "api"), &mut |spend| {
+        spent.push(spend.spent)
+    });
+    assert!(sent.iter().any(|sent| sent.action == Action::Pause) && admitted < 10);
+    assert_eq!(spent, [admitted as f64; 2]);
 }

@@ -9,7 +9,7 @@ pub const USERNAME_VARIABLE: &str = "TIDEGATE_REDIS_USERNAME";
 pub const PASSWORD_VARIABLE: &str = "TIDEGATE_REDIS_PASSWORD";
 
 /// Redis's error codes and what each means. Its own text is never shown: it can quote a password.
-const PROBLEMS: [(&str, &str); 10] = [
+const PROBLEMS: [(&str, &str); 12] = [
     ("", "no answer in time"),
     ("", "an unexpected reply"),
     ("NOAUTH", "it wants TIDEGATE_REDIS_PASSWORD"),
@@ -18,6 +18,8 @@ const PROBLEMS: [(&str, &str); 10] = [
     ("ERR ACL", "its ACL forbids a command or key"),
     ("READONLY", "it is read-only"),
     ("OOM", "it is out of memory"),
+    ("DENIED", "it is in protected mode"),
+    ("MISCONF", "it cannot save, and refuses writes"),
     ("LOADING", "it is loading its data"),
     ("MOVED", "it is a Redis Cluster, which is not supported"),
 ];
