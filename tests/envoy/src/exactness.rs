@@ -23,8 +23,8 @@ async fn racing_workers_admit_exactly_the_burst() -> Result<()> {
 
     assert_eq!(quota.race(900, |_| by("ann")).await?, 300);
     assert_eq!(proxy.upstream.received(), 300);
-    assert_eq!(quota.decided("default", "admitted", "ok").await?, 300);
-    assert_eq!(quota.decided("default", "rejected", "quota").await?, 600);
+    quota.counts("default", "admitted", "ok", 300).await?;
+    quota.counts("default", "rejected", "quota", 600).await?;
 
     assert_eq!(
         first
@@ -39,10 +39,9 @@ async fn racing_workers_admit_exactly_the_burst() -> Result<()> {
             .await?,
         300
     );
-    assert_eq!(
-        ceiling.decided("default", "rejected", "ceiling").await?,
-        600
-    );
+    ceiling
+        .counts("default", "rejected", "ceiling", 600)
+        .await?;
     assert_eq!(auto.race(900, |_| by("ann")).await?, 300);
 
     // At this rate workers lease tokens ahead.

@@ -45,12 +45,9 @@ async fn every_ending_frees_its_place() -> Result<()> {
     let proxy = setup.start().await?;
     let limiter = proxy.limiter(LIVE).await?;
     has_room_for(&proxy, &limiter, 6).await?;
-    assert_eq!(
-        limiter
-            .decided("default", "rejected", "client_in_flight")
-            .await?,
-        1
-    );
+    limiter
+        .counts("default", "rejected", "client_in_flight", 1)
+        .await?;
 
     for phase in ["headers", "body"] {
         let calls = limiter.begin(6, &held(phase));
@@ -190,8 +187,9 @@ async fn a_rules_cap_is_counted_apart_from_the_clients() -> Result<()> {
     let limiter = proxy.limiter("caps").await?;
     let _racing = ["/export", "/"].map(|path| limiter.begin(20, &held("headers").to(path)));
     for (rule, refused) in [("export", 18), ("default", 15)] {
-        let counter = format!("rule.{rule}.decision.rejected.reason.client_in_flight.requests");
-        limiter.reaches(&counter, |count| count == refused).await?;
+        limiter
+            .counts(rule, "rejected", "client_in_flight", refused)
+            .await?;
     }
     proxy.holding(7).await
 }

@@ -112,12 +112,9 @@ async fn a_repeated_key_is_charged_under_every_value() -> Result<()> {
         ],
     )
     .await?;
-    assert_eq!(
-        limiter
-            .decided("default", "rejected", "ambiguous_key")
-            .await?,
-        1
-    );
+    limiter
+        .counts("default", "rejected", "ambiguous_key", 1)
+        .await?;
     Ok(())
 }
 
@@ -375,7 +372,7 @@ async fn requests_without_a_key_share_a_bucket_or_are_denied_or_allowed() -> Res
         ],
     )
     .await?;
-    assert_eq!(deny.decided("default", "rejected", "missing_key").await?, 2);
-    assert_eq!(deny.decided("default", "exempt", "ok").await?, 50);
+    deny.counts("default", "rejected", "missing_key", 2).await?;
+    deny.counts("default", "exempt", "ok", 50).await?;
     expect(&allow, [(health(), 50), (nobody(), 20), (health(), 50)]).await
 }

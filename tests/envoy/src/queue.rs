@@ -48,7 +48,8 @@ async fn a_clump_becomes_an_even_stream_within_both_bounds() -> Result<()> {
         .windows(2)
         .filter(|pair| (0.05..0.2).contains(&(pair[1] - pair[0])));
     assert!(steady.count() >= 20, "{served:?}");
-    assert!(even.decided("default", "admitted", "queued").await? >= 25);
+    even.counts_at_least("default", "admitted", "queued", 25)
+        .await?;
 
     for ((served, refused), expected) in [(by_length, 4..=5), (by_wait, 6..=9)] {
         assert!(expected.contains(&served.len()), "{served:?}");
@@ -57,7 +58,9 @@ async fn a_clump_becomes_an_even_stream_within_both_bounds() -> Result<()> {
             "refused only after waiting: {refused:?}"
         );
     }
-    assert!(short.decided("default", "rejected", "queue_full").await? >= 15);
+    short
+        .counts_at_least("default", "rejected", "queue_full", 15)
+        .await?;
     Ok(())
 }
 
@@ -88,7 +91,7 @@ async fn clients_take_turns_and_one_that_hangs_up_frees_its_place() -> Result<()
             .shows("an empty queue", |seen| seen.queued == 0)
             .await?;
     }
-    assert_eq!(stuck.decided("default", "admitted", "queued").await?, 0);
+    stuck.counts("default", "admitted", "queued", 0).await?;
     Ok(())
 }
 

@@ -64,7 +64,7 @@ async fn the_first_matching_rule_applies() -> Result<()> {
     ] {
         assert_eq!(limiter.code(&login(path)).await?, 429, "{path}");
     }
-    assert_eq!(limiter.decided("login", "rejected", "quota").await?, 11);
+    limiter.counts("login", "rejected", "quota", 11).await?;
 
     // Nothing so far came out of ann's own ten.
     assert_eq!(limiter.spend(&by("ann").to("/export")).await?, 2);
@@ -136,7 +136,7 @@ async fn overrides_win_over_plans_and_plans_over_the_default() -> Result<()> {
     ] {
         assert_eq!(limiter.spend(&call).await?, allowed, "{call:?}");
     }
-    assert_eq!(limiter.decided("default", "rejected", "blocked").await?, 3);
+    limiter.counts("default", "rejected", "blocked", 3).await?;
     assert_eq!(
         limiter.send(&by("scraper")).await?.header("retry-after"),
         None
@@ -162,9 +162,9 @@ async fn shadow_mode_counts_and_admits() -> Result<()> {
     let [whole, rule] = proxy.limiters(["whole", "rule"]).await?;
     assert_eq!(whole.race(10, |_| by("ann")).await?, 10);
     assert_eq!(whole.race(10, |_| by("bob")).await?, 10);
-    assert_eq!(whole.decided("default", "admitted", "ok").await?, 6);
-    assert_eq!(whole.decided("default", "shadowed", "quota").await?, 6);
-    assert_eq!(whole.decided("default", "shadowed", "ceiling").await?, 8);
+    whole.counts("default", "admitted", "ok", 6).await?;
+    whole.counts("default", "shadowed", "quota", 6).await?;
+    whole.counts("default", "shadowed", "ceiling", 8).await?;
     assert_eq!(whole.send(&by("ann")).await?.header("ratelimit"), None);
     until(
         "shadowed clients",
@@ -175,7 +175,7 @@ async fn shadow_mode_counts_and_admits() -> Result<()> {
 
     // The trial rule would stop at 3; the client's own quota of 4 stays in force.
     assert_eq!(rule.spend(&by("ann").to("/new")).await?, 4);
-    assert_eq!(rule.decided("trial", "shadowed", "quota").await?, 1);
+    rule.counts("trial", "shadowed", "quota", 1).await?;
     assert_eq!(rule.spend(&by("ann")).await?, 0);
     Ok(())
 }

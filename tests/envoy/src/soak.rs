@@ -150,10 +150,12 @@ async fn mixed_traffic_leaves_no_drift() -> Result<()> {
         memory[memory.len() - 1] <= memory[memory.len() / 3] + 16,
         "memory grew"
     );
-    assert!(
-        limiter.decided("default", "rejected", "quota").await? > 0
-            && limiter.decided("default", "admitted", "queued").await? > 0
-    );
+    limiter
+        .counts_at_least("default", "rejected", "quota", 1)
+        .await?;
+    limiter
+        .counts_at_least("default", "admitted", "queued", 1)
+        .await?;
     assert_eq!(limiter.faults().await?, [""; 0]);
     proxy.upstream.set(serving(16, 20.0))?;
     limiter

@@ -132,11 +132,30 @@ impl Limiter {
         .await
     }
 
-    pub async fn decided(&self, rule: &str, decision: &str, reason: &str) -> Result<u64> {
-        self.metric(&format!(
-            "rule.{rule}.decision.{decision}.reason.{reason}.requests"
-        ))
-        .await
+    /// Waits for a decision's counter, which at high rates moves only on a worker's tick.
+    pub async fn counts_at_least(
+        &self,
+        rule: &str,
+        decision: &str,
+        reason: &str,
+        least: u64,
+    ) -> Result<u64> {
+        let counter = format!("rule.{rule}.decision.{decision}.reason.{reason}.requests");
+        self.reaches(&counter, |count| count >= least).await
+    }
+
+    pub async fn counts(
+        &self,
+        rule: &str,
+        decision: &str,
+        reason: &str,
+        exactly: u64,
+    ) -> Result<()> {
+        let count = self
+            .counts_at_least(rule, decision, reason, exactly)
+            .await?;
+        assert_eq!(count, exactly, "{}: {rule} {decision} {reason}", self.name);
+        Ok(())
     }
 
     /// Waits for the fault's counter, and checks that exactly one log line has `text`.
