@@ -66,6 +66,7 @@ fn a_clients_burst_is_exact_however_workers_interleave() {
         let race = race(seed, json!({"client": {"rate": 1, "burst": 300}}), 1, 400);
         assert_eq!(race.admitted.get(), 300, "seed {seed}");
         assert!(race.interrupted.get() > 50, "seed {seed} hardly raced");
+        race.proxy.run(0.1);
         assert_eq!(race.proxy.host.sum("decision.admitted"), 300);
         assert_eq!(race.proxy.host.sum("decision.rejected.reason.quota"), 100);
     }

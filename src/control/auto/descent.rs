@@ -27,11 +27,10 @@ pub struct Descent {
     backlog: f64,
     /// What those requests met.
     pub deep: Moments,
-    /// The latency when the queue showed, or the normal one when a later descent began.
+    /// The normal latency when a later descent began.
     onset: Seconds,
-    /// The requests that were admitted before the load passed `shallow_load`.
+    /// The last few requests that met little load.
     shallow: Moments,
-    shallow_load: f64,
     earlier_throughput: f64,
     /// The lowest latency of this descent, and how long it has stood.
     lowest: Seconds,
@@ -47,25 +46,52 @@ pub struct Descent {
 }
 
 impl Descent {
-    /// A queue has just shown, in an upstream that carried `load` and `throughput` until now.
-    pub fn expected(load: f64, throughput: f64, latency: &Latency) -> Self {
+    /// Follows the latency of requests admitted at no more than the `usual` load, or a little more.
+
+    pub fn note_shallow(&mut self, served: &Moments, usual: f64, after_silence: Seconds) {
+        // The first answers after a silence are to the first requests that met the trouble.
+        if after_silence > 0.4 * served.latency()
+            && served.count > 0.0
+            && served.load() <= 3.0 * usual + 2.0
+        {
+            self.shallow = *served;
+        } else if served.load() <= 1.4 * usual + 1.5 {
+            // Latency that has jumped shows at once, though there are few such requests left.
+            let memory = if served.latency() > 2.0 * self.shallow.latency() {
+                1.5
+            } else {
+                6.0
+            };
+            self.shallow.blend((-served.count / memory).exp(), served);
+        }
+    }
+
+    /// The first descent of an overload, in an upstream that delivered `earlier` until now.
+    pub fn first(&self, load: f64, throughput: f64, earlier: f64) -> Self {
         Self {
-            earlier_throughput: throughput,
-            shallow_load: 1.5 * load + 2.0,
-            onset: latency.recent.latency(),
+            capacity: throughput,
+            backlog: load.max(1.0),
+            shallow: self.shallow,
+            earlier_throughput: earlier,
+            lowest: f64::INFINITY,
             ..Self::zeroed()
         }
     }
 
-    pub fn note_shallow(&mut self, served: &Moments) {
-        if served.load() <= self.shallow_load && self.backlog >= 0.0 {
-            self.shallow.blend(1.0, served);
-        }
+    /// Whether the requests that were in flight when the overload showed are still coming back.
+    pub fn is_in_backlog(&self) -> bool {
+        self.backlog > 0.0
     }
 
-    /// The first descent of an overload.
-    pub fn begin(&mut self, load: f64, throughput: f64) {
-        (self.capacity, self.backlog, self.lowest) = (throughput, load.max(1.0), f64::INFINITY);
+    /// The most that the normal latency can be, by the overload's first requests.
+    pub fn plausible(&self, latency: &Latency) -> Seconds {
+        if !latency.is_trusted() {
+            f64::INFINITY
+        } else if self.may_be_slower(latency) {
+            1.5 * self.shallow.latency()
+        } else {
+            0.0
+        }
     }
 
     pub fn again(&self, capacity: f64, normal: Seconds) -> Self {
@@ -83,11 +109,10 @@ impl Descent {
     }
 
     /// An upstream that serves more than it did has met more demand, and has not slowed down.
-    pub fn may_be_slower(&self, latency: &Latency) -> bool {
-        !latency.is_trusted()
-            || latency
-                .capacity_of(&self.deep)
-                .is_none_or(|deep| deep < 1.05 * self.earlier_throughput)
+    fn may_be_slower(&self, latency: &Latency) -> bool {
+        latency
+            .capacity_of(&self.deep)
+            .is_none_or(|deep| deep < 1.05 * self.earlier_throughput)
     }
 
     /// The latency to aim at next.
@@ -176,8 +201,7 @@ impl Descent {
 
     fn end(&mut self, latency: &mut Latency) -> bool {
         latency.assume_full(self.capacity);
-        (self.concurrency, self.span, self.shallow_load) =
-            ((latency.normal * self.capacity).max(1e-9), 0.0, 0.0);
+        (self.concurrency, self.span) = ((latency.normal * self.capacity).max(1e-9), 0.0);
         true
     }
 
@@ -185,11 +209,9 @@ impl Descent {
     /// The first requests of an overload met little queue, and a slower upstream has no more
     /// workers than before. A claim against that is believed by degrees, unless it is glaring.
     fn believe(&mut self, measured: Seconds, least: Seconds, latency: &mut Latency) {
-        let most = if self.is_first() && !self.may_be_slower(latency) {
-            latency.normal
-        } else if self.is_first() {
-            1.6 * self.shallow.latency().max(self.onset)
-        } else if measured > 2.0 * (latency.normal + least) {
+        let most = if self.is_first() {
+            self.plausible(latency)
+        } else if measured > 2.0 * (latency.normal + least) && self.concurrency > 2.0 {
             measured
         } else {
             1.2 * self.concurrency / self.capacity

@@ -279,10 +279,10 @@ impl Errors {
             };
             return true;
         } else {
-            let most = if self.kind == LOAD_CAP && !self.is_down() {
-                0.25
-            } else {
-                0.5
+            let most = match (self.is_down(), self.kind) {
+                (true, _) => 0.5,
+                (_, LOAD_CAP) => 0.25,
+                _ => (0.07 * window.failed.count).clamp(0.07, 0.5),
             };
             let to_goodput = (1.0 - self.error_rate) * window.outcomes() / window.span / self.cap;
             let kept = if self.kind == RATE_CAP {
@@ -320,7 +320,8 @@ impl Errors {
                 LOAD_CAP if queued_share * self.window.served.load() > 3.0 && self.step < 0.5 => {
                     0.005
                 }
-                _ => self.step * 1.25,
+                // Windows are long at low rates, and must not make a recovery as much slower.
+                _ => self.step * (1.0 + 1.5 * self.window.span).clamp(1.25, 3.0),
             }
             .min(2.0);
             self.cap *= 1.0 + self.step;

@@ -35,6 +35,11 @@ pub struct Latency {
     /// Successes per second, over about half a latency and over several seconds.
     pub throughput_now: f64,
     pub throughput_usual: f64,
+    /// The time since `normal` was first known, and since the last success.
+    age: Seconds,
+    silence: Seconds,
+    /// The silence before this tick's successes.
+    pub silence_ended: Seconds,
     /// The root mean square of recent latencies. It rises at once and falls slowly.
     tail: Seconds,
     outcomes: f64,
@@ -72,11 +77,22 @@ impl Latency {
             elapsed,
             (self.normal / 2.0).max(0.04),
         );
+        self.silence_ended = self.silence;
+        self.silence = if served.count > 0.0 {
+            0.0
+        } else {
+            self.silence + elapsed
+        };
+        self.age += if self.normal > 0.0 { elapsed } else { 0.0 };
+        let usual = (30.0 / self.throughput_usual)
+            .min(20.0)
+            .max(15.0 * self.normal)
+            .max(1.0);
         smooth_rate(
             &mut self.throughput_usual,
             served.count,
             elapsed,
-            (self.normal * 5.0).max(1.0),
+            usual.min(self.age + elapsed),
         );
 
         if self.normal == 0.0 && self.block.count >= 4.0 {
@@ -231,6 +247,14 @@ impl Latency {
             .latency_p95
             .map(|target| target.seconds() - 1.65 * self.normal);
         configured.unwrap_or(0.25).max(1.5 * self.normal).max(0.02)
+    }
+
+    /// Probes thin out while they go unanswered, or they alone could keep a small upstream full.
+    pub fn probe_every(&self) -> Seconds {
+        let least = (2.0 * self.normal).max(0.25);
+        (0.5 * self.silence)
+            .max(self.recent.latency())
+            .clamp(least, (2.0 * least).max(1.5))
     }
 
     /// The age past which an overtaken request counts as held.

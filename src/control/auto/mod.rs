@@ -225,6 +225,6 @@ impl Auto {
         if let Some(cap) = self.errors.load_cap().filter(|cap| *cap < limits.load) {
             (limits.load, limits.band) = (cap, cap * 1.4);
         }
-        limits.probe_every = (2.0 * self.latency.normal).max(0.25);
+        limits.probe_every = self.latency.probe_every();
     }
 }

@@ -43,8 +43,9 @@ pub struct Queueing {
     /// Successes, and the time they took, since the queue showed. Both fade.
     busy_count: f64,
     busy_span: Seconds,
-    /// The throughput before the queue showed.
+    /// The throughput and the load before the queue showed.
     earlier_throughput: f64,
+    usual_load: f64,
     pub capacity: f64,
     pub steady_capacity: f64,
     /// The delay allowed beyond the least that keeps the upstream busy.
@@ -90,7 +91,15 @@ impl Queueing {
         }
         let budget = latency.budget(&config.adapt);
         self.track(latency, budget, seen);
-        self.descent.note_shallow(&seen.samples.served);
+        if self.phase != DESCEND || self.descent.is_in_backlog() {
+            self.usual_load = if self.phase == HOLD {
+                self.load
+            } else {
+                self.usual_load
+            };
+            self.descent
+                .note_shallow(&seen.samples.served, self.usual_load, latency.silence_ended);
+        }
         // A burst that has passed leaves nothing to measure or to hold back.
         let passed = self.since_shedding.min(self.phase_span)
             > (5.0 * latency.recent.latency().max(latency.normal)).max(1.0);
@@ -130,6 +139,7 @@ impl Queueing {
             && (self.phase_span > latency.normal.max(0.25) || self.earlier_throughput == 0.0)
         {
             self.earlier_throughput = latency.throughput_usual;
+            self.usual_load = latency.throughput_usual * latency.normal + latency.phantom_load();
         }
         let keep = if self.phase == OPEN {
             0.0
@@ -181,11 +191,7 @@ impl Queueing {
         if self.phase == OPEN {
             if stands && seen.load > self.ordinary_load(latency) || self.standing > budget {
                 self.enter(WATCH);
-                self.descent = Descent::expected(
-                    self.earlier_throughput * normal,
-                    self.earlier_throughput,
-                    latency,
-                );
+
                 latency.new_block();
             }
         } else if stands && self.is_overloaded(latency, budget) {
@@ -213,7 +219,9 @@ impl Queueing {
     fn start_descent(&mut self, latency: &mut Latency, budget: Seconds, seen: &Observation) {
         (self.slack, self.band, self.peak_load) = (0.0, 0.6 * budget, seen.load);
         self.steady_capacity = self.busy_throughput(latency);
-        self.descent.begin(seen.load, self.steady_capacity);
+        self.descent = self
+            .descent
+            .first(seen.load, self.steady_capacity, self.earlier_throughput);
         self.enter(DESCEND);
         latency.forget_recent();
     }
@@ -240,8 +248,9 @@ impl Queueing {
             || long_run
         {
             self.peak_load = 0.0;
-            let futile =
-                self.descent.may_be_slower(latency) && latency.accept_if_unqueued(f64::INFINITY);
+            let plausible =
+                latency.block.latency() < self.descent.plausible(latency).max(1.5 * latency.normal);
+            let futile = plausible && latency.accept_if_unqueued(f64::INFINITY);
             latency.new_block();
             if futile {
                 self.enter(OPEN);
@@ -289,7 +298,7 @@ impl Queueing {
             && 2.0 * seen.mean_age > round_trip + budget.min(PAUSE + normal);
         if stalled && self.predicted_delay > budget {
             self.earlier_throughput = self.steady_capacity;
-            self.descent = Descent::expected(self.load, self.earlier_throughput, latency);
+
             latency.new_block();
             self.start_descent(latency, budget, seen);
             return;
@@ -378,7 +387,7 @@ impl Queueing {
         let least = if self.phase == DESCEND {
             LEAST_BAND * (0.5 - self.phase_span / 6.0).max(0.0)
         } else {
-            LEAST_BAND
+            (self.capacity / 4.0).clamp(2.0, LEAST_BAND)
         };
         (self.capacity * self.band).max(least)
     }
