@@ -146,6 +146,7 @@ pub struct Governor {
     state: State,
     gauges: Gauges,
     watched_until: Seconds,
+    followed_until: Seconds,
     due: Seconds,
     saved: Seconds,
 }
@@ -160,6 +161,7 @@ impl Governor {
             gauges: Gauges::new(shared, &cluster),
             cluster,
             watched_until: 0.0,
+            followed_until: 0.0,
             due: 0.0,
             saved: 0.0,
         }
@@ -174,9 +176,9 @@ impl Governor {
         now < self.watched_until
     }
 
-    /// Stats are followed well past the filter's last request, as other traffic may go on.
+    /// Stats are followed while there is traffic, whether or not it passes the filter.
     pub fn follows_stats(&self, now: Seconds) -> bool {
-        self.watched_until > 0.0 && now < self.watched_until + FOLLOW_STATS
+        now < self.followed_until
     }
 
     pub fn tick(&mut self, shared: &Shared, config: &Config, stats: Option<Reading>, now: Seconds) {
@@ -201,6 +203,7 @@ impl Governor {
                     wall_clock,
                     elapsed,
                     samples,
+                    in_flight: gate.in_flight(),
                     load: gate.load(),
                     mean_age: gate.mean_age(),
                     burst_used: gate.burst_used(),
@@ -234,6 +237,9 @@ impl Governor {
             || state.step.is_pending() && config.adapt.policy == Policy::Step
         {
             self.watched_until = now + WATCH;
+        }
+        if self.is_watched(now) || stats.is_some_and(|stats| stats.completed > 0) {
+            self.followed_until = now + FOLLOW_STATS;
         }
         let quiet = traffic + load < 4.0 && limits.load.is_infinite();
         self.due = now

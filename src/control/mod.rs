@@ -37,6 +37,7 @@ pub struct Observation {
     /// Since the last step.
     pub elapsed: Seconds,
     pub samples: Samples,
+    pub in_flight: u32,
     /// The requests in flight that are not held, and their mean age.
     pub load: f64,
     pub mean_age: Seconds,
@@ -357,7 +358,8 @@ fn combined(a: Reading, b: Reading) -> Reading {
         span: a.span.max(b.span),
         completed: a.completed + b.completed,
         failed: a.failed + b.failed,
-        overflowed: a.overflowed + b.overflowed,
+
+        in_flight: a.in_flight + b.in_flight,
         p95: worst(a.p95, b.p95),
         saturation: worst(a.saturation, b.saturation),
     }

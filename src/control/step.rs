@@ -51,6 +51,10 @@ impl Step {
         seen: &Observation,
     ) -> Option<(f64, Cause)> {
         self.interval.add(seen);
+        // With no ceiling the first cut starts from the interval's rate, which idleness would lower.
+        if ceiling.is_infinite() && self.interval.traffic() + self.interval.own.outcomes == 0.0 {
+            self.interval.elapsed = 0.0;
+        }
         if self.interval.elapsed < adapt.interval() {
             return None;
         }

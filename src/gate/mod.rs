@@ -240,7 +240,10 @@ impl Gate {
     }
 
     pub fn publish(&mut self, limits: Limits) {
+        // A higher ceiling keeps a larger reserve, and must not refuse anyone while that fills.
+        let reserve = self.head.reserve(self.head.refilled);
         self.head.limits = limits;
+        self.head.tokens += (self.head.reserve(self.head.refilled) - reserve).max(0.0);
         self.cap_tokens();
     }
 

@@ -137,6 +137,9 @@ pub struct Spread {
 }
 
 impl Spread {
+    /// New ids count as one client, or one sender could make its errors look like everyone's.
+    pub const NEWCOMERS: u64 = 1 << 63;
+
     pub fn add(&mut self, other: Self) {
         self.clients |= other.clients;
         self.endpoints |= other.endpoints;

@@ -41,6 +41,8 @@ pub struct Flight {
     endpoint: u8,
     client: u8,
     established: bool,
+    /// Whether it was expected to be prompt, and so counted in the load.
+    counted: bool,
 }
 
 /// For each of 256 hashes, whether its requests are usually held. Zero is unknown.
@@ -120,9 +122,10 @@ impl Traffic {
             endpoint,
             client: client as u8,
             established: arrival.claim.attempts >= ESTABLISHED,
+            counted: self.will_count(client, endpoint, limits),
         };
         self.in_flight += 1;
-        if self.will_count(client, endpoint, limits) {
+        if flight.counted {
             self.counted.insert(stream, flight);
             self.starts += now;
         }
@@ -171,16 +174,15 @@ impl Traffic {
         samples.counts.outcomes += 1.0;
         samples.counts.failures += f64::from(failed);
         samples.counts.slow += f64::from(latency > slow_after);
-        if latency > limits.horizon && flight.start < self.frontier {
+        if latency > limits.horizon && (flight.start < self.frontier || !flight.counted) {
             samples.counts.held += 1.0;
             return;
         }
         let spread = Spread {
-            // New ids count as one client, or one sender could make its errors look like everyone's.
             clients: if flight.established {
                 1 << (flight.client % 63)
             } else {
-                1 << 63
+                Spread::NEWCOMERS
             },
             endpoints: 1 << (flight.endpoint % 64),
         };

@@ -48,6 +48,7 @@ impl Cluster {
         let saturation = self.saturation(sample, concurrency);
         let reading = self.unread.get_or_insert_default();
         reading.saturation = saturation;
+        reading.in_flight = sample.active.unwrap_or(0).saturating_add(sample.pending);
         if self.window.replace(sample.window) != Some(sample.window) {
             reading.p95 = sample.p95.or(reading.p95);
         }
@@ -60,7 +61,6 @@ impl Cluster {
         reading.span += now - then;
         reading.completed = reading.completed.saturating_add(new.completed.max(failed));
         reading.failed = reading.failed.saturating_add(failed);
-        reading.overflowed = reading.overflowed.saturating_add(new.overflows);
     }
 
     fn saturation(&self, sample: &Sample, concurrency: Option<u32>) -> Option<f64> {

@@ -29,7 +29,9 @@ pub struct Reading {
     pub completed: u64,
     /// 5xx, timeouts, resets and overflows, each request once.
     pub failed: u64,
-    pub overflowed: u64,
+
+    /// Requests active or pending at the end of the span.
+    pub in_flight: u64,
     /// Present only the first time a flush window is seen.
     pub p95: Option<Seconds>,
     /// Active and pending requests over the configured concurrency, or else the breaker limits.

@@ -88,7 +88,7 @@ fn counts_each_failure_once_from_the_first_sample_on() {
         span: 1.0,
         completed: 100,
         failed: 10,
-        overflowed: 2,
+
         ..Reading::default()
     };
     assert_eq!(rig.read(stats("api", &later)), Some(expected));

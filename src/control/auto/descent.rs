@@ -191,7 +191,12 @@ impl Descent {
             self.lowest = self.lowest.min(now + error);
         }
         let flat = self.flat_for > (3.0 * now).max(30.0 / self.capacity).max(0.2);
-        if (now - error) * self.capacity > UNQUEUED * now * capacity || flat {
+        // If the first requests did better, other proxies may still be draining their part.
+        let premature = self.is_first()
+            && now > 1.1 * self.shallow.latency()
+            && self.span < 1.0
+            && now > latency.normal + 1.5 * least;
+        if ((now - error) * self.capacity > UNQUEUED * now * capacity || flat) && !premature {
             self.believe(now, least, latency);
         } else if self.span < (15.0 * now).max(3.0) {
             return false;

@@ -92,8 +92,16 @@ impl Window {
             failing >= seen.min(2.0).min(self.failed.count)
                 && failing >= 0.3 * seen.min(self.failed.count)
         };
-        spread(self.failing.clients, self.seen.clients)
-            && spread(self.failing.endpoints, self.seen.endpoints)
+        // A new client's first requests count among the newcomers, but it is still only one.
+        let known = self.failing.clients & !Spread::NEWCOMERS;
+        spread(
+            if known == 0 {
+                self.failing.clients
+            } else {
+                known
+            },
+            self.seen.clients,
+        ) && spread(self.failing.endpoints, self.seen.endpoints)
     }
 }
 
@@ -115,6 +123,7 @@ pub struct Errors {
     /// Whether requests have queued upstream under this cap.
     had_queue: u64,
     unused: Seconds,
+    idle: Seconds,
     rest: Seconds,
     window: Window,
 }
@@ -146,6 +155,19 @@ impl Errors {
             self.background = self.background.min(TOO_MANY);
         }
         if self.is_capping() {
+            let counts = &seen.samples.counts;
+            let traffic =
+                counts.outcomes + counts.admitted + counts.shed_for_load + counts.shed_for_rate;
+            self.idle = if traffic + seen.load > 0.0 {
+                0.0
+            } else {
+                self.idle + seen.elapsed
+            };
+            // With no traffic the cap cannot be tested, and the next burst must not meet it.
+            if self.idle > 1.5 {
+                *self = Self::zeroed();
+                return false;
+            }
             self.window.add(seen);
             return self.adjust(adapt, latency, least_rate);
         }
@@ -237,7 +259,7 @@ impl Errors {
         );
     }
 
-    fn is_down(&self) -> bool {
+    pub fn is_down(&self) -> bool {
         self.error_rate > DOWN
     }
 
@@ -258,10 +280,7 @@ impl Errors {
             return false;
         }
         if window.outcomes() < 1.0 {
-            // An empty window says nothing, but a cap that nobody meets any more can go.
-            if window.span > 10.0 && window.shed() == 0.0 {
-                self.kind = NO_CAP;
-            }
+            // An empty window says nothing.
             return false;
         }
         let (excess, was_down) = (window.excess(self.background), self.is_down());
@@ -309,7 +328,9 @@ impl Errors {
 
     fn raise(&mut self, latency: &Latency) {
         (self.run_error_rate, self.helped) = (0.0, 1);
-        if self.window.shed() > 0.0 {
+        let admitted = self.window.counts.admitted / self.window.span;
+        let far_above_use = self.kind == RATE_CAP && self.cap > 4.0 * admitted + 10.0;
+        if self.window.shed() > 0.0 && !far_above_use {
             // With requests waiting upstream a higher cap gains nothing. With none it is leaving
             // workers idle.
             let queued_share = self.window.queued_share(latency);

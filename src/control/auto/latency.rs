@@ -37,7 +37,7 @@ pub struct Latency {
     pub throughput_usual: f64,
     /// The time since `normal` was first known, and since the last success.
     age: Seconds,
-    silence: Seconds,
+    pub silence: Seconds,
     /// The silence before this tick's successes.
     pub silence_ended: Seconds,
     /// The root mean square of recent latencies. It rises at once and falls slowly.

@@ -51,6 +51,8 @@ pub struct Auto {
     calm_ceiling: f64,
     proven: f64,
     calm_for: Seconds,
+    /// Whether the upstream has served nothing at some point in the current trouble.
+    outage: u64,
 }
 
 impl Auto {
@@ -85,6 +87,7 @@ impl Auto {
             self.proven = self
                 .latency
                 .throughput_usual
+                .min(ceiling)
                 .max(self.proven * (-seen.elapsed / 30.0).exp());
             self.calm_for += seen.elapsed;
         } else {
@@ -104,7 +107,16 @@ impl Auto {
             .ceiling
             .as_ref()
             .map_or(f64::INFINITY, |ceiling| ceiling.start());
-        if futile && self.condition().is_none() && ceiling < self.calm_ceiling {
+        let calm = self.condition().is_none();
+        let silent = self.latency.silence > (5.0 * self.latency.normal).max(0.5)
+            && self.queueing.is_shedding();
+        self.outage |= u64::from(silent || self.errors.is_capping() && self.errors.is_down());
+        // An outage says nothing of capacity, so a ceiling that only it brought about goes with it.
+        let outage_over =
+            calm && std::mem::take(&mut self.outage) != 0 && self.calm_ceiling.is_infinite();
+        if outage_over && ceiling.is_finite() {
+            Some((self.calm_ceiling, self.healthy()))
+        } else if futile && calm && ceiling < self.calm_ceiling {
             Some((self.calm_ceiling, Signal::NoEffect.at(self.latency.normal)))
         } else if self.calm_for > FORGET && ceiling < start {
             Some((start, Signal::Lapsed.at(self.calm_for)))
@@ -184,11 +196,16 @@ impl Auto {
             0.3 * latency.normal + 0.005
         };
         let wanted = match latency.delay() < unqueued {
+            true if seen.samples.counts.shed_for_rate > 0.0 && ceiling < start => {
+                2.0 * self.admitted
+            }
             true => 1.25 * self.admitted,
             false => (HEADROOM * latency.capacity()?).min(1.25 * self.admitted),
         };
         let over = if ceiling < self.proven || ceiling < start && start.is_finite() {
             REGAIN
+        } else if start.is_infinite() {
+            3.0 * REGAIN
         } else {
             EXPLORE
         }

@@ -43,6 +43,8 @@ pub struct Queueing {
     /// Successes, and the time they took, since the queue showed. Both fade.
     busy_count: f64,
     busy_span: Seconds,
+    /// How much longer a silence that has just ended is still given the benefit of the doubt.
+    resuming: Seconds,
     /// The throughput and the load before the queue showed.
     earlier_throughput: f64,
     usual_load: f64,
@@ -97,8 +99,13 @@ impl Queueing {
             } else {
                 self.usual_load
             };
-            self.descent
-                .note_shallow(&seen.samples.served, self.usual_load, latency.silence_ended);
+
+            let silence = Some(latency.silence_ended).filter(|gap| self.is_silence(*gap, 15.0));
+            self.descent.note_shallow(
+                &seen.samples.served,
+                self.usual_load,
+                silence.unwrap_or(0.0),
+            );
         }
         // A burst that has passed leaves nothing to measure or to hold back.
         let passed = self.since_shedding.min(self.phase_span)
@@ -141,7 +148,16 @@ impl Queueing {
             self.earlier_throughput = latency.throughput_usual;
             self.usual_load = latency.throughput_usual * latency.normal + latency.phantom_load();
         }
-        let keep = if self.phase == OPEN {
+        // What comes after a silence shows the upstream's pace; the silence itself does not.
+        let resumed = self.phase == WATCH
+            && seen.samples.served.count > 0.0
+            && self.is_silence(latency.silence_ended, 6.0);
+        self.resuming = if resumed {
+            PAUSE
+        } else {
+            self.resuming - elapsed
+        };
+        let keep = if self.phase == OPEN || resumed {
             0.0
         } else {
             (-elapsed / latency.normal.max(0.1)).exp()
@@ -155,6 +171,11 @@ impl Queueing {
         };
         let delay = (seen.load - latency.phantom_load()) / throughput.max(1e-3) - latency.normal;
         self.predicted_delay = delay.clamp(0.0, 2.0 * seen.mean_age + 10.0 * budget);
+    }
+
+    /// Whether so many answers would usually have come in a gap that chance cannot explain it.
+    fn is_silence(&self, gap: Seconds, answers: f64) -> bool {
+        gap >= 0.05 && gap * self.earlier_throughput > answers
     }
 
     /// Leans on the earlier throughput until a few requests have come back.
@@ -195,7 +216,16 @@ impl Queueing {
                 latency.new_block();
             }
         } else if stands && self.is_overloaded(latency, budget) {
-            self.start_descent(latency, budget, seen);
+            // An upstream that has become slower at any load may have shown it by now, at no cost.
+            if self.phase_span > 1.5 * latency.recent.latency()
+                && self.shedding_for == 0.0
+                && self.is_unqueued(latency)
+            {
+                self.enter(OPEN);
+                latency.new_block();
+            } else {
+                self.start_descent(latency, budget, seen);
+            }
             return;
         } else if -self.standing > normal.max(0.1) || prompt {
             self.enter(OPEN);
@@ -207,13 +237,20 @@ impl Queueing {
     }
 
     fn is_overloaded(&self, latency: &Latency, budget: Seconds) -> bool {
-        let collapsed = self.busy_count >= 2.0 && self.predicted_delay > 1.3 * budget;
+        let collapsed =
+            self.busy_count >= 2.0 && self.resuming <= 0.0 && self.predicted_delay > 1.3 * budget;
         let patience = if collapsed {
             0.0
         } else {
             latency.normal.max(0.8 * budget)
         };
         self.shedding_for > patience || self.standing > (2.0 * budget).max(2.0 * latency.normal)
+    }
+
+    /// Takes the latency since the queue showed as normal, if it never moved with the load.
+    fn is_unqueued(&self, latency: &mut Latency) -> bool {
+        let most = self.descent.plausible(latency).max(1.5 * latency.normal);
+        latency.block.latency() < most && latency.accept_if_unqueued(f64::INFINITY)
     }
 
     fn start_descent(&mut self, latency: &mut Latency, budget: Seconds, seen: &Observation) {
@@ -248,9 +285,7 @@ impl Queueing {
             || long_run
         {
             self.peak_load = 0.0;
-            let plausible =
-                latency.block.latency() < self.descent.plausible(latency).max(1.5 * latency.normal);
-            let futile = plausible && latency.accept_if_unqueued(f64::INFINITY);
+            let futile = self.is_unqueued(latency);
             latency.new_block();
             if futile {
                 self.enter(OPEN);
@@ -350,7 +385,7 @@ impl Queueing {
             self.capacity = self.busy_throughput(latency);
             self.band = (0.9 - BURST) * budget;
             // With nothing coming back it may be a pause. A trickle shows a real loss of capacity.
-            let pause = if self.busy_count < 1.0 {
+            let pause = if self.busy_count < 1.0 || self.resuming > 0.0 {
                 self.earlier_throughput * PAUSE.min(budget)
             } else {
                 0.0

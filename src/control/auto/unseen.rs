@@ -1,4 +1,4 @@
-//! What Envoy's upstream stats add: saturation, and trouble in traffic that bypasses the filter.
+//! What Envoy's upstream stats add: trouble from traffic that bypasses the filter.
 //!
 //! Where the filter sees most of the traffic its own outcomes are better evidence, since stats
 //! cannot tell a long poll from a queue, or one client's errors from everyone's.
@@ -61,7 +61,11 @@ impl Unseen {
         }
 
         let saturation = stats.saturation.unwrap_or(0.0);
-        self.saturated = if saturation > adapt.saturation() {
+        // Requests that pass the filter are bounded by it already, or are polls that cost nothing.
+        let filled_by_others = stats.in_flight as f64 > 2.0 * f64::from(seen.in_flight) + 2.0;
+        self.saturated = if saturation > adapt.saturation()
+            && (bypassed || filled_by_others && self.own_outcomes < 1.0)
+        {
             self.saturated + 1.0
         } else {
             0.0

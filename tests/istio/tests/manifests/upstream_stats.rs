@@ -66,13 +66,8 @@ async fn reads_latency_failures_and_saturation() -> Result<()> {
     assert_eq!(client.send(get("/", &[])).await?.status(), 503);
     let reading = read(&mut reader, &envoy, &clock).await.unwrap();
     assert_eq!(
-        (
-            reading.completed,
-            reading.failed,
-            reading.overflowed,
-            reading.saturation
-        ),
-        (5, 4, 1, Some(1.0))
+        (reading.completed, reading.failed, reading.saturation),
+        (5, 4, Some(1.0))
     );
 
     upstream.release();
