@@ -111,7 +111,10 @@ impl Interval {
             (false, false) => return None,
         };
         let limit = adapt.slow_after();
-        let p95 = if by_stats && self.stats_p95 > 0.0 {
+        // A flush window reaches back 5 s, so the filter's own outcomes are fresher where they
+        // cover the traffic.
+        let covered = by_own && self.own.outcomes >= 0.9 * self.stats_completed;
+        let p95 = if by_stats && self.stats_p95 > 0.0 && !covered {
             Some(self.stats_p95)
         } else {
             // The count of slow outcomes is exact, where the histogram is not.

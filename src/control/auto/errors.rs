@@ -285,7 +285,11 @@ impl Errors {
         }
         let (excess, was_down) = (window.excess(self.background), self.is_down());
         self.error_rate = window.error_rate();
-        if excess <= adapt.error_rate() || !window.is_widespread() {
+        if was_down && self.kind == RATE_CAP && window.failed.count == 0.0 {
+            // An outage says nothing of capacity. From here the ceiling climbs by itself.
+            self.kind = NO_CAP;
+            self.restart(0.0);
+        } else if excess <= adapt.error_rate() || !window.is_widespread() {
             self.raise(latency);
         } else if was_down && !self.is_down() {
             // The window straddles a recovery, so the next one will say more.

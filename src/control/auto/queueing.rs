@@ -100,7 +100,16 @@ impl Queueing {
                 self.usual_load
             };
 
-            let silence = Some(latency.silence_ended).filter(|gap| self.is_silence(*gap, 15.0));
+            let silence = Some(latency.silence_ended).filter(|gap| {
+                self.is_silence(
+                    *gap,
+                    if *gap > 0.7 * seen.samples.served.latency() {
+                        6.0
+                    } else {
+                        15.0
+                    },
+                )
+            });
             self.descent.note_shallow(
                 &seen.samples.served,
                 self.usual_load,
@@ -250,7 +259,13 @@ impl Queueing {
     /// Takes the latency since the queue showed as normal, if it never moved with the load.
     fn is_unqueued(&self, latency: &mut Latency) -> bool {
         let most = self.descent.plausible(latency).max(1.5 * latency.normal);
-        latency.block.latency() < most && latency.accept_if_unqueued(f64::INFINITY)
+        // Not even a queue of other proxies' making keeps latency this flat.
+        let beyond_doubt = latency
+            .block
+            .elasticity()
+            .is_some_and(|(elasticity, error)| elasticity.abs() + 2.5 * error < 0.1);
+        (latency.block.latency() < most || beyond_doubt)
+            && latency.accept_if_unqueued(f64::INFINITY)
     }
 
     fn start_descent(&mut self, latency: &mut Latency, budget: Seconds, seen: &Observation) {
