@@ -159,6 +159,8 @@ pub struct Counts {
     /// Every request that the upstream answered or failed.
     pub outcomes: f64,
     pub failures: f64,
+ /// Prompt 4xx answers.
+ pub declined: f64,
     /// Outcomes that took longer than `latency_p95`.
     pub slow: f64,
     /// Outcomes of requests that later ones had long overtaken, such as long polls.
@@ -171,8 +173,8 @@ pub struct Counts {
 
 impl Counts {
     pub fn blend(&mut self, keep: f64, new: &Self) {
-        let counts: &mut [f64; 10] = bytemuck::cast_mut(self);
-        for (count, new) in counts.iter_mut().zip(bytemuck::cast::<_, [f64; 10]>(*new)) {
+        let counts: &mut [f64; 11] = bytemuck::cast_mut(self);
+        for (count, new) in counts.iter_mut().zip(bytemuck::cast::<_, [f64; 11]>(*new)) {
             *count = *count * keep + new;
         }
     }

@@ -187,6 +187,7 @@ impl Traffic {
             endpoints: 1 << (flight.endpoint % 64),
         };
         samples.seen.add(spread);
+ samples.counts.declined += f64::from(outcome == Outcome::Declined);
         if failed {
             samples.failed.record(flight.load, latency);
             samples.failing.add(spread);

@@ -36,7 +36,7 @@ pub struct Descent {
     lowest: Seconds,
     flat_for: Seconds,
     /// Since this descent began, or the last one ended.
-    pub span: Seconds,
+    span: Seconds,
     /// How long there has been cause for another.
     cause_for: Seconds,
     /// The requests that the upstream is believed to handle at once; zero if unknown.
@@ -47,21 +47,13 @@ pub struct Descent {
 
 impl Descent {
     /// Follows the latency of requests admitted at no more than the `usual` load, or a little more.
-
-    pub fn note_shallow(&mut self, served: &Moments, usual: f64, after_silence: Seconds) {
+    pub fn note_shallow(&mut self, served: &Moments, usual: f64, broke_silence: bool) {
         // The first answers after a silence are to the first requests that met the trouble.
-        if after_silence > 0.4 * served.latency()
-            && served.count > 0.0
-            && served.load() <= 3.0 * usual + 2.0
-        {
+        if broke_silence && served.count > 0.0 && served.load() <= 3.0 * usual + 2.0 {
             self.shallow = *served;
         } else if served.load() <= 1.4 * usual + 1.5 {
             // Latency that has jumped shows at once, though there are few such requests left.
-            let memory = if served.latency() > 2.0 * self.shallow.latency() {
-                1.5
-            } else {
-                6.0
-            };
+            let memory = if served.latency() > 2.0 * self.shallow.latency() { 1.5 } else { 6.0 };
             self.shallow.blend((-served.count / memory).exp(), served);
         }
     }
@@ -110,9 +102,7 @@ impl Descent {
 
     /// An upstream that serves more than it did has met more demand, and has not slowed down.
     fn may_be_slower(&self, latency: &Latency) -> bool {
-        latency
-            .capacity_of(&self.deep)
-            .is_none_or(|deep| deep < 1.05 * self.earlier_throughput)
+        latency.capacity_of(&self.deep).is_none_or(|deep| deep < 1.05 * self.earlier_throughput)
     }
 
     /// The latency to aim at next.
@@ -137,11 +127,7 @@ impl Descent {
         self.span += seen.elapsed;
         // Requests that come back as quickly as ever leave nothing more to find out.
         let recent = latency.recent.latency() + latency.recent.latency_error();
-        let recent = if latency.is_current() {
-            recent
-        } else {
-            f64::INFINITY
-        };
+        let recent = if latency.is_current() { recent } else { f64::INFINITY };
         let quickest = if seen.samples.served.count >= 3.0 {
             recent.min(latency.latest(seen))
         } else {
@@ -156,9 +142,7 @@ impl Descent {
             false => recent < 0.85 * self.onset,
         };
         if confirmed {
-            self.capacity = self
-                .capacity
-                .max(seen.samples.served.load() / latency.latest(seen));
+            self.capacity = self.capacity.max(seen.samples.served.load() / latency.latest(seen));
             return self.end(latency);
         }
         if self.backlog > 0.0 || self.is_first() && self.deep.count < 8.0 {
@@ -225,8 +209,8 @@ impl Descent {
         latency.measured(measured.min(most.max(latency.normal)));
     }
 
-    /// Called while holding. A descent is due when the capacity has changed, and as a routine. Routine ones start on the wall clock, so that proxies
-    /// that share an upstream descend together.
+    /// Called while holding. A descent is due when the capacity has changed, and as a routine.
+    /// Routine ones start on the wall clock, so that proxies sharing an upstream descend together.
     pub fn is_due(
         &mut self,
         latency: &mut Latency,
@@ -235,7 +219,7 @@ impl Descent {
         shedding: bool,
         seen: &Observation,
     ) -> bool {
-        let round_trip = latency.recent.latency().max(latency.normal);
+        let round_trip = latency.round_trip();
         self.span += seen.elapsed;
         if self.span < (2.0 * round_trip).max(0.3) {
             return false;
@@ -251,23 +235,13 @@ impl Descent {
         let ratio = capacity / self.capacity;
         let fell = ratio < 0.62;
         // A rise may be a recovery, which a descent would only delay.
-        let patience = if fell {
-            round_trip
-        } else {
-            (5.0 * round_trip).max(1.5)
-        };
-        self.cause_for = if shedding && (fell || ratio > 1.4) {
-            self.cause_for + seen.elapsed
-        } else {
-            0.0
-        };
+        let patience = if fell { round_trip } else { (5.0 * round_trip).max(1.5) };
+        self.cause_for =
+            if shedding && (fell || ratio > 1.4) { self.cause_for + seen.elapsed } else { 0.0 };
 
         let routine = (REQUESTS_LOST.max(0.5 * latency.recent.load()) / COST / capacity).max(8.0);
-        let period = if self.doubtful != 0 {
-            (10.0 * round_trip).max(2.0)
-        } else {
-            routine.min(512.0)
-        };
+        let period =
+            if self.doubtful != 0 { (10.0 * round_trip).max(2.0) } else { routine.min(512.0) };
         let period = (period as u64).next_power_of_two() as f64;
         let slot = |time: Seconds| (time / period).floor();
         let on_slot = slot(seen.wall_clock) != slot(seen.wall_clock - seen.elapsed)

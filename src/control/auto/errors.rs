@@ -85,23 +85,14 @@ impl Window {
 
     fn is_widespread(&self) -> bool {
         let spread = |failing: u64, seen: u64| {
-            let (failing, seen) = (
-                f64::from(failing.count_ones()),
-                f64::from(seen.count_ones()),
-            );
+            let (failing, seen) = (f64::from(failing.count_ones()), f64::from(seen.count_ones()));
             failing >= seen.min(2.0).min(self.failed.count)
                 && failing >= 0.3 * seen.min(self.failed.count)
         };
         // A new client's first requests count among the newcomers, but it is still only one.
         let known = self.failing.clients & !Spread::NEWCOMERS;
-        spread(
-            if known == 0 {
-                self.failing.clients
-            } else {
-                known
-            },
-            self.seen.clients,
-        ) && spread(self.failing.endpoints, self.seen.endpoints)
+        spread(if known == 0 { self.failing.clients } else { known }, self.seen.clients)
+            && spread(self.failing.endpoints, self.seen.endpoints)
     }
 }
 
@@ -158,11 +149,7 @@ impl Errors {
             let counts = &seen.samples.counts;
             let traffic =
                 counts.outcomes + counts.admitted + counts.shed_for_load + counts.shed_for_rate;
-            self.idle = if traffic + seen.load > 0.0 {
-                0.0
-            } else {
-                self.idle + seen.elapsed
-            };
+            self.idle = if traffic + seen.load > 0.0 { 0.0 } else { self.idle + seen.elapsed };
             // With no traffic the cap cannot be tested, and the next burst must not meet it.
             if self.idle > 1.5 {
                 *self = Self::zeroed();
@@ -179,10 +166,7 @@ impl Errors {
     }
 
     fn restart(&mut self, settle: Seconds) {
-        self.window = Window {
-            span: -settle,
-            ..Window::zeroed()
-        };
+        self.window = Window { span: -settle, ..Window::zeroed() };
     }
 
     fn suspect(&mut self, adapt: &Adapt, latency: &Latency, least_rate: f64) {
@@ -200,23 +184,10 @@ impl Errors {
         let many = window.failed.count >= 16.0 && excess > TOO_MANY.max(adapt.error_rate());
         if measured && window.is_widespread() && (linked || many) {
             self.kind = if by_load { LOAD_CAP } else { RATE_CAP };
-            self.cap = if by_load {
-                window.failed.load()
-            } else {
-                window.outcomes() / window.span
-            };
-            (
-                self.error_rate,
-                self.run_error_rate,
-                self.helped,
-                self.had_queue,
-            ) = (rate, 0.0, 0, 0);
+            self.cap = if by_load { window.failed.load() } else { window.outcomes() / window.span };
+            (self.error_rate, self.run_error_rate, self.helped, self.had_queue) = (rate, 0.0, 0, 0);
             self.cut(
-                if by_load && rate < DOWN {
-                    0.57
-                } else {
-                    (0.85 * (1.0 - excess)).min(0.7)
-                },
+                if by_load && rate < DOWN { 0.57 } else { (0.85 * (1.0 - excess)).min(0.7) },
                 latency,
                 least_rate,
             );
@@ -226,11 +197,7 @@ impl Errors {
             self.background = if self.rest > 0.0 {
                 self.background.min(rate + noise)
             } else {
-                rate.min(if window.is_widespread() {
-                    TOO_MANY
-                } else {
-                    0.5
-                })
+                rate.min(if window.is_widespread() { TOO_MANY } else { 0.5 })
             };
             self.restart(0.0);
         }
@@ -241,22 +208,10 @@ impl Errors {
             self.run_error_rate = self.error_rate;
             self.run_throughput = self.window.outcomes() / self.window.span;
         }
-        self.cap = (self.cap * kept).max(if self.kind == LOAD_CAP {
-            2.0
-        } else {
-            least_rate
-        });
+        self.cap = (self.cap * kept).max(if self.kind == LOAD_CAP { 2.0 } else { least_rate });
         self.step = if self.is_down() { 2.0 } else { 0.01 };
         self.unused = 0.0;
-        self.restart(
-            0.025
-                + self
-                    .window
-                    .failed
-                    .latency()
-                    .max(latency.recent.latency())
-                    .min(2.0),
-        );
+        self.restart(0.025 + self.window.failed.latency().max(latency.recent.latency()).min(2.0));
     }
 
     pub fn is_down(&self) -> bool {
@@ -308,11 +263,8 @@ impl Errors {
                 _ => (0.07 * window.failed.count).clamp(0.07, 0.5),
             };
             let to_goodput = (1.0 - self.error_rate) * window.outcomes() / window.span / self.cap;
-            let kept = if self.kind == RATE_CAP {
-                to_goodput.min(1.0 - excess)
-            } else {
-                1.0 - excess
-            };
+            let kept =
+                if self.kind == RATE_CAP { to_goodput.min(1.0 - excess) } else { 1.0 - excess };
             self.cut(kept.clamp(1.0 - most, 0.94), latency, least_rate);
         }
         false

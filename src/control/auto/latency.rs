@@ -71,23 +71,11 @@ impl Latency {
         );
         self.block.blend(1.0, served);
         self.block_span += elapsed;
-        smooth_rate(
-            &mut self.throughput_now,
-            served.count,
-            elapsed,
-            (self.normal / 2.0).max(0.04),
-        );
+        smooth_rate(&mut self.throughput_now, served.count, elapsed, (self.normal / 2.0).max(0.04));
         self.silence_ended = self.silence;
-        self.silence = if served.count > 0.0 {
-            0.0
-        } else {
-            self.silence + elapsed
-        };
+        self.silence = if served.count > 0.0 { 0.0 } else { self.silence + elapsed };
         self.age += if self.normal > 0.0 { elapsed } else { 0.0 };
-        let usual = (30.0 / self.throughput_usual)
-            .min(20.0)
-            .max(15.0 * self.normal)
-            .max(1.0);
+        let usual = (30.0 / self.throughput_usual).min(20.0).max(15.0 * self.normal).max(1.0);
         smooth_rate(
             &mut self.throughput_usual,
             served.count,
@@ -109,9 +97,7 @@ impl Latency {
             self.evidence = (self.evidence + served.count).min(TRUSTED);
         }
         let keep = (-elapsed / (3.0 * self.tail).max(0.5)).exp();
-        self.tail = (self.tail * keep)
-            .max(self.recent.rms_latency())
-            .max(self.normal);
+        self.tail = (self.tail * keep).max(self.recent.rms_latency()).max(self.normal);
         self.watch_held(seen);
     }
 
@@ -159,11 +145,7 @@ impl Latency {
             * (self.variation.max(0.01) / served.count).sqrt()
             * served.latency().max(self.normal);
         // Where many requests are far quicker than the rest, they can hide a queue.
-        let hidden = if self.variation > 0.7 {
-            self.recent.latency()
-        } else {
-            0.0
-        };
+        let hidden = if self.variation > 0.7 { self.recent.latency() } else { 0.0 };
         (served.latency() + doubt).max(hidden)
     }
 
@@ -178,10 +160,7 @@ impl Latency {
     /// Lets `normal` rise, from the load's own ups and downs, at no cost in traffic.
     pub fn relearn(&mut self) {
         // Each block is judged once: looking again and again would find a flat one by chance.
-        let precise = self
-            .block
-            .elasticity()
-            .is_some_and(|(_, error)| error < 0.12)
+        let precise = self.block.elasticity().is_some_and(|(_, error)| error < 0.12)
             && self.block.count >= 30.0;
         let span = self.block_span / (10.0 * self.normal).max(1.0);
         if span > 1.0 && precise {
@@ -215,6 +194,10 @@ impl Latency {
         unqueued.is_some()
     }
 
+    pub fn round_trip(&self) -> Seconds {
+        self.recent.latency().max(self.normal)
+    }
+
     /// The time that recent successes spent queueing.
     pub fn delay(&self) -> Seconds {
         (self.recent.latency() - self.normal).max(0.0)
@@ -243,26 +226,18 @@ impl Latency {
     /// The queueing that a burst may cause.
     pub fn budget(&self, adapt: &Adapt) -> Seconds {
         // A typical service's p95 is this much above its mean.
-        let configured = adapt
-            .latency_p95
-            .map(|target| target.seconds() - 1.65 * self.normal);
+        let configured = adapt.latency_p95.map(|target| target.seconds() - 1.65 * self.normal);
         configured.unwrap_or(0.25).max(1.5 * self.normal).max(0.02)
     }
 
     /// Probes thin out while they go unanswered, or they alone could keep a small upstream full.
     pub fn probe_every(&self) -> Seconds {
         let least = (2.0 * self.normal).max(0.25);
-        (0.5 * self.silence)
-            .max(self.recent.latency())
-            .clamp(least, (2.0 * least).max(1.5))
+        (0.5 * self.silence).max(self.recent.latency()).clamp(least, (2.0 * least).max(1.5))
     }
 
     /// The age past which an overtaken request counts as held.
     pub fn horizon(&self) -> Seconds {
-        if self.normal == 0.0 {
-            f64::INFINITY
-        } else {
-            0.1 + 3.0 * self.tail
-        }
+        if self.normal == 0.0 { f64::INFINITY } else { 0.1 + 3.0 * self.tail }
     }
 }

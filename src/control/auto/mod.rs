@@ -11,6 +11,8 @@
 mod descent;
 mod errors;
 mod latency;
+mod margins;
+mod pace;
 mod queueing;
 mod unseen;
 
@@ -96,17 +98,10 @@ impl Auto {
 
         let mut futile = self.queueing.observe(config, &mut self.latency, seen);
         if !self.queueing.is_measuring() {
-            futile |= self
-                .errors
-                .observe(&config.adapt, &self.latency, self.least_rate(), seen);
+            futile |= self.errors.observe(&config.adapt, &self.latency, self.least_rate(), seen);
         }
-        let by_stats = self
-            .unseen
-            .observe(&config.adapt, ceiling, self.admitted, seen);
-        let start = config
-            .ceiling
-            .as_ref()
-            .map_or(f64::INFINITY, |ceiling| ceiling.start());
+        let by_stats = self.unseen.observe(&config.adapt, ceiling, self.admitted, seen);
+        let start = config.ceiling.as_ref().map_or(f64::INFINITY, |ceiling| ceiling.start());
         let calm = self.condition().is_none();
         let silent = self.latency.silence > (5.0 * self.latency.normal).max(0.5)
             && self.queueing.is_shedding();
@@ -136,27 +131,14 @@ impl Auto {
         let errors = Signal::ErrorRate.at(self.errors.error_rate);
         let queueing =
             Signal::QueueDelay.at(self.queueing.predicted_delay.max(self.latency.delay()));
-        let delivered = self
-            .latency
-            .capacity()
-            .unwrap_or(0.0)
-            .max(self.latency.throughput_now);
+        let delivered = self.latency.capacity().unwrap_or(0.0).max(self.latency.throughput_now);
         let (capacity, cause) = if let Some(rate) = self.rate_cap(config) {
-            return (rate != ceiling).then_some((
-                rate,
-                if rate < ceiling {
-                    errors
-                } else {
-                    self.healthy()
-                },
-            ));
+            return (rate != ceiling)
+                .then_some((rate, if rate < ceiling { errors } else { self.healthy() }));
         } else if self.errors.is_capping() {
             (delivered, errors)
         } else if self.queueing.is_shedding() || config.shadow && !self.queueing.is_open() {
-            (
-                self.queueing.capacity.max(self.queueing.steady_capacity),
-                queueing,
-            )
+            (self.queueing.capacity.max(self.queueing.steady_capacity), queueing)
         } else {
             return None;
         };
@@ -222,10 +204,7 @@ impl Auto {
         let initial = Limits::initial(config).burst;
         if initial.is_infinite()
             && config.queue.is_none()
-            && config
-                .ceiling
-                .as_ref()
-                .is_none_or(|ceiling| ceiling.burst.is_none())
+            && config.ceiling.as_ref().is_none_or(|ceiling| ceiling.burst.is_none())
         {
             // Enough to serve a recovery while the ceiling climbs back.
             limits.burst = limits.burst.max(0.5 * self.proven).max(LEAST_BURST);

@@ -71,15 +71,10 @@ impl Unseen {
             0.0
         };
         if let Some(p95) = stats.p95 {
-            self.best_p95 = if self.best_p95 > 0.0 {
-                p95.min(self.best_p95 * 1.05)
-            } else {
-                p95
-            };
+            self.best_p95 = if self.best_p95 > 0.0 { p95.min(self.best_p95 * 1.05) } else { p95 };
         }
-        let slow_after = adapt
-            .latency_p95
-            .map_or(2.5 * self.best_p95 + 0.15, |target| target.seconds());
+        let slow_after =
+            adapt.latency_p95.map_or(2.5 * self.best_p95 + 0.15, |target| target.seconds());
         let error_rate = self.failed / self.completed.max(1.0);
         let (to, cause, hold) = match stats.p95 {
             Some(p95) if bypassed && p95 > slow_after => {
