@@ -50,8 +50,7 @@ impl Filter {
         now: Seconds,
     ) -> Result<Self, ConfigError> {
         let secret = match (
-            host.env(SECRET_VARIABLE)
-                .filter(|secret| !secret.trim_ascii().is_empty()),
+            host.env(SECRET_VARIABLE).filter(|secret| !secret.trim_ascii().is_empty()),
             config.needs_secret(),
         ) {
             (Some(secret), _) => Secret::new(&secret),
@@ -66,11 +65,7 @@ impl Filter {
             }
         };
         let name = config.name.as_deref().unwrap_or(plugin_name);
-        let name = if name.is_empty() {
-            "default".into()
-        } else {
-            name.replace('\0', "_")
-        };
+        let name = if name.is_empty() { "default".into() } else { name.replace('\0', "_") };
         let shared = Shared::new(host, &name);
         let (config, digest) = (Rc::new(config), fingerprint(config_text));
         Ok(Self {
@@ -80,11 +75,7 @@ impl Filter {
             shared,
             name,
             config_text: config_text.to_vec(),
-            candidate: Candidate {
-                digest,
-                born: now,
-                ..Candidate::default()
-            },
+            candidate: Candidate { digest, born: now, ..Candidate::default() },
             revivals: 0,
             unrivalled: now,
             ticked: 0.0,
@@ -98,15 +89,10 @@ impl Filter {
     pub fn request(&mut self, id: StreamId, headers: Headers, now: Seconds) -> Action {
         if now - self.candidate.served >= HEARTBEAT {
             self.candidate.served = now;
-            let connection = self
-                .shared
-                .host
-                .property(b"connection\0id")
-                .and_then(|id| id.try_into().ok());
-            self.candidate.connection = self
-                .candidate
-                .connection
-                .max(connection.map_or(0, u64::from_le_bytes));
+            let connection =
+                self.shared.host.property(b"connection\0id").and_then(|id| id.try_into().ok());
+            self.candidate.connection =
+                self.candidate.connection.max(connection.map_or(0, u64::from_le_bytes));
         }
         self.busy = true;
         self.limiter.request(id, headers, now)
@@ -183,10 +169,7 @@ impl Filter {
                 config.merge(own, now);
             }
             board.first.retain(|worker| worker.id != self.id);
-            board.first.extend((own.served > 0.0).then_some(Worker {
-                id: self.id,
-                seen: now,
-            }));
+            board.first.extend((own.served > 0.0).then_some(Worker { id: self.id, seen: now }));
             board.second.extend(woken);
             board.second.truncate(MAX_GATES);
             board.head.lease.renewed
@@ -213,10 +196,9 @@ impl Filter {
         if self.announced > 0.0 || self.candidate.served > 0.0 {
             self.limiter.close(now);
             self.controller.resign();
-            self.shared
-                .update(&board::key(&self.shared), |board: &mut Board| {
-                    board.first.retain(|worker| worker.id != self.id)
-                });
+            self.shared.update(&board::key(&self.shared), |board: &mut Board| {
+                board.first.retain(|worker| worker.id != self.id)
+            });
         }
     }
 }

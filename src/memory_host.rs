@@ -26,19 +26,11 @@ impl MemoryHost {
     /// The sum of the metrics whose names contain `part`.
     pub fn sum(&self, part: &str) -> u64 {
         let metrics = self.metrics.borrow();
-        metrics
-            .iter()
-            .filter(|(name, _)| name.contains(part))
-            .map(|(_, value)| value)
-            .sum()
+        metrics.iter().filter(|(name, _)| name.contains(part)).map(|(_, value)| value).sum()
     }
 
     pub fn stored_bytes(&self) -> usize {
-        self.data
-            .borrow()
-            .iter()
-            .map(|(key, (value, _))| key.len() + value.len())
-            .sum()
+        self.data.borrow().iter().map(|(key, (value, _))| key.len() + value.len()).sum()
     }
 }
 
@@ -64,13 +56,10 @@ impl Host for MemoryHost {
 
     fn metric(&self, _: MetricKind, name: &str) -> MetricId {
         let mut metrics = self.metrics.borrow_mut();
-        let index = metrics
-            .iter()
-            .position(|(known, _)| known == name)
-            .unwrap_or_else(|| {
-                metrics.push((name.into(), 0));
-                metrics.len() - 1
-            });
+        let index = metrics.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
+            metrics.push((name.into(), 0));
+            metrics.len() - 1
+        });
         index as MetricId
     }
 
@@ -85,10 +74,7 @@ impl Host for MemoryHost {
     }
 
     fn read(&self, metric: MetricId) -> u64 {
-        self.metrics
-            .borrow()
-            .get(metric as usize)
-            .map_or(0, |metric| metric.1)
+        self.metrics.borrow().get(metric as usize).map_or(0, |metric| metric.1)
     }
 
     fn property(&self, path: &[u8]) -> Option<Vec<u8>> {

@@ -34,11 +34,7 @@ pub struct Record<Head, A = u8, B = u8> {
 
 impl<Head: Pod, A: Pod, B: Pod> Record<Head, A, B> {
     pub fn empty() -> Self {
-        Self {
-            head: Head::zeroed(),
-            first: Vec::new(),
-            second: Vec::new(),
-        }
+        Self { head: Head::zeroed(), first: Vec::new(), second: Vec::new() }
     }
 
     fn decode(mut bytes: &[u8]) -> Option<Self> {
@@ -47,17 +43,9 @@ impl<Head: Pod, A: Pod, B: Pod> Record<Head, A, B> {
         }
         let head = take(&mut bytes)?;
         let [first, second]: [u32; 2] = take(&mut bytes)?;
-        let first = (0..first)
-            .map(|_| take(&mut bytes))
-            .collect::<Option<_>>()?;
-        let second = (0..second)
-            .map(|_| take(&mut bytes))
-            .collect::<Option<_>>()?;
-        bytes.is_empty().then_some(Self {
-            head,
-            first,
-            second,
-        })
+        let first = (0..first).map(|_| take(&mut bytes)).collect::<Option<_>>()?;
+        let second = (0..second).map(|_| take(&mut bytes)).collect::<Option<_>>()?;
+        bytes.is_empty().then_some(Self { head, first, second })
     }
 
     fn encode(&self) -> Vec<u8> {
@@ -87,19 +75,12 @@ pub fn put<T: Pod>(bytes: &mut &mut [u8], value: &T) {
 impl Shared {
     pub fn new(host: Rc<dyn Host>, limiter: &str) -> Self {
         let telemetry = Rc::new(Telemetry::new(host.clone(), limiter));
-        Self {
-            host,
-            telemetry,
-            prefix: format!("tidegate\0{limiter}\0"),
-        }
+        Self { host, telemetry, prefix: format!("tidegate\0{limiter}\0") }
     }
 
     /// The part that belongs to no one limiter.
     pub fn process_wide(host: Rc<dyn Host>) -> Self {
-        Self {
-            prefix: "tidegate\0\0".into(),
-            ..Self::new(host, "all")
-        }
+        Self { prefix: "tidegate\0\0".into(), ..Self::new(host, "all") }
     }
 
     pub fn key(&self, kind: &str, id: &[u8]) -> Vec<u8> {
@@ -174,10 +155,7 @@ impl Shared {
     /// The names added under `kind`, oldest first.
     pub fn names(&self, kind: &str) -> Vec<String> {
         let bytes = self.read_bytes(&self.key(kind, b""));
-        String::from_utf8_lossy(&bytes)
-            .split_terminator('\0')
-            .map(Into::into)
-            .collect()
+        String::from_utf8_lossy(&bytes).split_terminator('\0').map(Into::into).collect()
     }
 
     /// Lists `name` under `kind`, unless `limit` others are there already.

@@ -39,27 +39,24 @@ impl Fault {
 
     fn describe(self) -> (&'static str, &'static str) {
         match self {
-            Self::CorruptRecord => (
-                "corrupt_record",
-                "a record in shared data is corrupt and starts afresh",
-            ),
+            Self::CorruptRecord => {
+                ("corrupt_record", "a record in shared data is corrupt and starts afresh")
+            }
             Self::NewerRecord => (
                 "newer_record",
                 "a newer release wrote a record in shared data; this one keeps its own beside it",
             ),
-            Self::Contention => (
-                "contention",
-                "an update of shared data lost too many races and was given up",
-            ),
+            Self::Contention => {
+                ("contention", "an update of shared data lost too many races and was given up")
+            }
             Self::ClaimMissing => (
                 "claim_missing",
                 "bearer tokens arrive but a jwt_claim never resolves; check that jwt_authn runs \
                  first, that its payload_in_metadata is metadata_key, and that tokens have the claim",
             ),
-            Self::ServiceLost => (
-                "service_lost",
-                "the controller service stopped; a filter has taken over",
-            ),
+            Self::ServiceLost => {
+                ("service_lost", "the controller service stopped; a filter has taken over")
+            }
             Self::WorkerLost => (
                 "worker_lost",
                 "a worker's VM trapped or hung; its requests in flight no longer count",
@@ -80,10 +77,9 @@ impl Fault {
                 "too_many_clusters",
                 "there are too many upstream clusters; further ones share one ceiling",
             ),
-            Self::FleetSync => (
-                "fleet_sync",
-                "cannot sync with Redis; this proxy keeps to its last share",
-            ),
+            Self::FleetSync => {
+                ("fleet_sync", "cannot sync with Redis; this proxy keeps to its last share")
+            }
             Self::FleetCap => (
                 "fleet_cap",
                 "the cap in Redis is not a number of requests per second, and is ignored",
@@ -101,11 +97,7 @@ pub struct Telemetry {
 
 impl Telemetry {
     pub fn new(host: Rc<dyn Host>, limiter: &str) -> Self {
-        Self {
-            host,
-            name: limiter.into(),
-            label: cluster_label(limiter).replace('.', "_"),
-        }
+        Self { host, name: limiter.into(), label: cluster_label(limiter).replace('.', "_") }
     }
 
     pub fn counter(&self, name: &str) -> MetricId {
@@ -117,8 +109,7 @@ impl Telemetry {
     }
 
     fn metric(&self, kind: MetricKind, name: &str) -> MetricId {
-        self.host
-            .metric(kind, &format!("tidegate.limiter.{}.{name}", self.label))
+        self.host.metric(kind, &format!("tidegate.limiter.{}.{name}", self.label))
     }
 
     pub fn fault_counter(&self, fault: Fault) -> MetricId {
@@ -131,21 +122,12 @@ impl Telemetry {
         let (name, message) = fault.describe();
         let key = format!("tidegate\0logged\0{}\0{name}", self.label);
         let now = self.host.wall_clock();
-        let (logged, cas) = self
-            .host
-            .get(key.as_bytes())
-            .unwrap_or((Vec::new(), u32::MAX));
-        let logged = logged
-            .try_into()
-            .map_or(Seconds::NEG_INFINITY, Seconds::from_le_bytes);
+        let (logged, cas) = self.host.get(key.as_bytes()).unwrap_or((Vec::new(), u32::MAX));
+        let logged = logged.try_into().map_or(Seconds::NEG_INFINITY, Seconds::from_le_bytes);
         let lately = (now - logged).abs() < LOG_EVERY;
         if !lately && self.host.set(key.as_bytes(), &now.to_le_bytes(), cas) {
             let separator = if detail.is_empty() { "" } else { ": " };
-            log::warn!(
-                "tidegate {}: {message}{separator}{}",
-                self.label,
-                printable(detail)
-            );
+            log::warn!("tidegate {}: {message}{separator}{}", self.label, printable(detail));
         }
     }
 }

@@ -76,9 +76,7 @@ fn read_text(path: &Path) -> Result<String> {
 }
 
 fn schema() -> Result<String> {
-    Ok(serde_json::to_string_pretty(&schemars::schema_for!(
-        Config
-    ))?)
+    Ok(serde_json::to_string_pretty(&schemars::schema_for!(Config))?)
 }
 
 fn digest(mut key: String) -> Result<String> {

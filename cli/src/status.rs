@@ -35,11 +35,7 @@ fn fetch(url: &str) -> Result<String> {
 }
 
 fn limiter(limiter: &LimiterStatus) -> impl Iterator<Item = String> {
-    let mode = if limiter.shadow {
-        "in shadow mode, rejecting nothing"
-    } else {
-        "enforcing"
-    };
+    let mode = if limiter.shadow { "in shadow mode, rejecting nothing" } else { "enforcing" };
     let heading = printable(&format!(
         "Limiter {}: {mode}. Its controller ran {} ago, in the {}.",
         limiter.name,
@@ -58,21 +54,16 @@ fn limiter(limiter: &LimiterStatus) -> impl Iterator<Item = String> {
 }
 
 fn fleet(fleet: &FleetStatus) -> String {
-    let synced = fleet.synced_ago.map_or("never synced".into(), |ago| {
-        format!("synced {} ago", duration(ago))
-    });
-    let mut text = format!(
-        "Fleet of {}: {synced}, with a backlog of {}.",
-        fleet.replicas, fleet.backlog
-    );
+    let synced = fleet
+        .synced_ago
+        .map_or("never synced".into(), |ago| format!("synced {} ago", duration(ago)));
+    let mut text =
+        format!("Fleet of {}: {synced}, with a backlog of {}.", fleet.replicas, fleet.backlog);
     if let Some(problem) = &fleet.problem {
         text += &format!(" Redis is failing ({problem}), so this proxy keeps to its last share.");
     }
     if let Some(cap) = fleet.cap {
-        text += &format!(
-            " An operator has capped the fleet's ceiling at {}.",
-            per_second(cap)
-        );
+        text += &format!(" An operator has capped the fleet's ceiling at {}.", per_second(cap));
     }
     printable(&text)
 }
@@ -111,12 +102,7 @@ fn upstreams(upstreams: &[UpstreamStatus]) -> Option<String> {
 fn changes(upstreams: &[UpstreamStatus]) -> Option<String> {
     let mut changes: Vec<_> = upstreams
         .iter()
-        .flat_map(|upstream| {
-            upstream
-                .changes
-                .iter()
-                .map(move |change| (upstream, change))
-        })
+        .flat_map(|upstream| upstream.changes.iter().map(move |change| (upstream, change)))
         .collect();
     changes.sort_by(|(_, a), (_, b)| a.ago.total_cmp(&b.ago));
     let rows = changes.into_iter().map(|(upstream, change)| {

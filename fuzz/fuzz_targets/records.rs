@@ -32,11 +32,7 @@ libfuzzer_sys::fuzz_target!(|input: (bool, bool, Vec<Damage>)| {
             let (_, (value, _)) = &mut records[index];
             let body = value.len() - TRAILER_BYTES;
             let start = usize::from(offset) % (body + 1);
-            let end = if cut {
-                body
-            } else {
-                body.min(start + bytes.len())
-            };
+            let end = if cut { body } else { body.min(start + bytes.len()) };
             value.splice(start..end, bytes.iter().copied());
         }
     }

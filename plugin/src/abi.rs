@@ -115,29 +115,16 @@ pub fn headers(map: HeaderMap) -> Vec<u8> {
 }
 
 pub fn add_response_header(name: &str, value: &str, replace: bool) {
-    let call = if replace {
-        proxy_replace_header_map_value
-    } else {
-        proxy_add_header_map_value
-    };
+    let call = if replace { proxy_replace_header_map_value } else { proxy_add_header_map_value };
     unsafe {
-        call(
-            HeaderMap::Response as u32,
-            name.as_ptr(),
-            name.len(),
-            value.as_ptr(),
-            value.len(),
-        )
+        call(HeaderMap::Response as u32, name.as_ptr(), name.len(), value.as_ptr(), value.len())
     };
 }
 
 pub fn buffer(buffer: Buffer, length: usize) -> Vec<u8> {
     // Envoy has no buffer at all for a call that got no response.
     let read = |data, size| unsafe { proxy_get_buffer_bytes(buffer as u32, 0, length, data, size) };
-    (length > 0)
-        .then(|| receive(read))
-        .flatten()
-        .unwrap_or_default()
+    (length > 0).then(|| receive(read)).flatten().unwrap_or_default()
 }
 
 pub fn property(path: &[u8]) -> Option<Vec<u8>> {

@@ -29,11 +29,7 @@ impl Host for Envoy {
 
     fn metric(&self, kind: MetricKind, name: &str) -> MetricId {
         let define = || abi::define_metric(u32::from(kind == MetricKind::Gauge), name);
-        *self
-            .metrics
-            .borrow_mut()
-            .entry_ref(name)
-            .or_insert_with(define)
+        *self.metrics.borrow_mut().entry_ref(name).or_insert_with(define)
     }
 
     fn add(&self, metric: MetricId, amount: i64) {
@@ -53,11 +49,8 @@ impl Host for Envoy {
     }
 
     fn call(&self, call: &Call) -> Option<u32> {
-        let headers = vec![
-            (":method", call.method),
-            (":path", &call.path),
-            (":authority", "tidegate"),
-        ];
+        let headers =
+            vec![(":method", call.method), (":path", &call.path), (":authority", "tidegate")];
         let body = Some(call.body.as_slice()).filter(|body| !body.is_empty());
         let timeout = Duration::from_millis((call.timeout * 1e3) as u64);
         // Only the SDK's own call is routed back to a root. It handles each status Envoy returns.

@@ -3,9 +3,7 @@
 /// Borrows the pairs as raw bytes. The SDK's reader copies each, and panics on a non-UTF-8 name.
 pub fn decode(mut bytes: &[u8]) -> Vec<(&[u8], &[u8])> {
     let count = length(&mut bytes).unwrap_or(0);
-    let mut lengths = bytes
-        .split_off(..count.saturating_mul(8))
-        .unwrap_or_default();
+    let mut lengths = bytes.split_off(..count.saturating_mul(8)).unwrap_or_default();
     let mut next = || {
         let text = bytes.split_off(..length(&mut lengths)?)?;
         bytes.split_off_first().map(|_| text)
@@ -22,11 +20,7 @@ fn length(bytes: &mut &[u8]) -> Option<usize> {
 }
 
 pub fn encode(pairs: &[(impl AsRef<str>, impl AsRef<str>)]) -> Vec<u8> {
-    let texts = || {
-        pairs
-            .iter()
-            .flat_map(|(name, value)| [name.as_ref(), value.as_ref()])
-    };
+    let texts = || pairs.iter().flat_map(|(name, value)| [name.as_ref(), value.as_ref()]);
     let mut bytes = Vec::with_capacity(512);
     bytes.extend((pairs.len() as u32).to_le_bytes());
     texts().for_each(|text| bytes.extend((text.len() as u32).to_le_bytes()));

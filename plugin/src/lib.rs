@@ -1,11 +1,6 @@
 //! The proxy-wasm adapter: one module for the filter, the controller service and the status view.
 #![cfg(target_arch = "wasm32")]
-#![deny(
-    clippy::unwrap_used,
-    clippy::expect_used,
-    clippy::panic,
-    clippy::indexing_slicing
-)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
 mod abi;
 mod envoy;

@@ -50,10 +50,7 @@ pub struct Root {
 
 impl Root {
     pub fn new(id: u32) -> Self {
-        Self {
-            id,
-            job: Job::Unconfigured,
-        }
+        Self { id, job: Job::Unconfigured }
     }
 }
 
@@ -89,22 +86,13 @@ impl Context for Root {
         body_size: usize,
         _: usize,
     ) {
-        let map = if header_count > 0 {
-            abi::headers(HeaderMap::CallResponse)
-        } else {
-            Vec::new()
-        };
-        let status = Headers(&header_map::decode(&map))
-            .number(":status")
-            .map(|status| status as u16);
+        let map = if header_count > 0 { abi::headers(HeaderMap::CallResponse) } else { Vec::new() };
+        let status =
+            Headers(&header_map::decode(&map)).number(":status").map(|status| status as u16);
         let body = abi::buffer(Buffer::CallResponse, body_size);
         match &mut self.job {
             Job::Filter(running) => {
-                _ = running
-                    .borrow_mut()
-                    .filter
-                    .controller
-                    .reply(token, status, &body, abi::now())
+                _ = running.borrow_mut().filter.controller.reply(token, status, &body, abi::now())
             }
             Job::Service(service, _) => service.reply(token, status, &body, abi::now()),
             Job::Unconfigured | Job::Status => {}
@@ -153,10 +141,7 @@ impl RootContext for Root {
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
         Some(match &self.job {
-            Job::Filter(running) => Box::new(Limited {
-                id,
-                running: running.clone(),
-            }),
+            Job::Filter(running) => Box::new(Limited { id, running: running.clone() }),
             Job::Status => Box::new(StatusView),
             Job::Unconfigured | Job::Service(..) => Box::new(PassThrough),
         })

@@ -49,15 +49,9 @@ impl HttpContext for Limited {
         let map = abi::headers(HeaderMap::Request);
         let running = &mut *self.running.borrow_mut();
         let action =
-            running
-                .filter
-                .request(self.id, Headers(&header_map::decode(&map)), abi::now());
+            running.filter.request(self.id, Headers(&header_map::decode(&map)), abi::now());
         running.ticker.set(running.filter.tick_period());
-        if apply(action) {
-            Next::Continue
-        } else {
-            Next::Pause
-        }
+        if apply(action) { Next::Continue } else { Next::Pause }
     }
 
     fn on_http_response_headers(&mut self, _: usize, _: bool) -> Next {
@@ -108,13 +102,7 @@ impl HttpContext for StatusView {
             ("cache-control", "no-store"),
             ("x-content-type-options", "nosniff"),
         ];
-        abi::send_response(
-            200,
-            "tidegate_status",
-            &header_map::encode(&headers),
-            &body,
-            None,
-        );
+        abi::send_response(200, "tidegate_status", &header_map::encode(&headers), &body, None);
         Next::Pause
     }
 }

@@ -55,11 +55,7 @@ impl Terms<'_> {
     pub fn over(self, base: Self) -> Self {
         Self {
             rate: self.rate.or(base.rate),
-            burst: if self.rate.is_some() {
-                self.burst
-            } else {
-                self.burst.or(base.burst)
-            },
+            burst: if self.rate.is_some() { self.burst } else { self.burst.or(base.burst) },
             windows: self.windows.or(base.windows),
             max_in_flight: self.max_in_flight.or(base.max_in_flight),
             weight: self.weight.or(base.weight),
@@ -75,9 +71,7 @@ impl Terms<'_> {
             ("windows", self.windows.is_some()),
             ("max_in_flight", self.max_in_flight.is_some()),
         ];
-        fields
-            .into_iter()
-            .find_map(|(name, set)| set.then_some(name))
+        fields.into_iter().find_map(|(name, set)| set.then_some(name))
     }
 }
 
@@ -198,11 +192,7 @@ impl KeySource {
         } else if self.peer_identity {
             "peer_identity".into()
         } else {
-            self.all
-                .iter()
-                .map(Self::label)
-                .collect::<Vec<_>>()
-                .join("+")
+            self.all.iter().map(Self::label).collect::<Vec<_>>().join("+")
         }
     }
 
@@ -213,7 +203,6 @@ impl KeySource {
     /// Whether the status view may show this source's keys as text.
     pub fn shown(&self) -> bool {
         let may_be_secret = self.header.is_some() || self.query.is_some() || self.cookie.is_some();
-        self.show
-            .unwrap_or_else(|| !may_be_secret && self.all.iter().all(Self::shown))
+        self.show.unwrap_or_else(|| !may_be_secret && self.all.iter().all(Self::shown))
     }
 }

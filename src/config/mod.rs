@@ -128,10 +128,7 @@ pub struct ConfigError {
 
 impl ConfigError {
     pub fn new(path: impl Into<String>, message: impl Into<String>) -> Self {
-        Self {
-            path: path.into(),
-            message: message.into(),
-        }
+        Self { path: path.into(), message: message.into() }
     }
 }
 
@@ -162,8 +159,7 @@ impl Config {
             let path = error.path().to_string();
             ConfigError::new(path.trim_matches(['.', '?']), error.inner().to_string())
         })?;
-        json.end()
-            .map_err(|error| ConfigError::new("", error.to_string()))?;
+        json.end().map_err(|error| ConfigError::new("", error.to_string()))?;
         validate::config(&config)?;
         Ok(config)
     }
@@ -177,9 +173,6 @@ impl Config {
 
     /// Every key source that can name a client.
     pub fn key_sources(&self) -> impl Iterator<Item = &KeySource> {
-        self.client
-            .key
-            .iter()
-            .chain(self.rules.iter().flat_map(|rule| &rule.key))
+        self.client.key.iter().chain(self.rules.iter().flat_map(|rule| &rule.key))
     }
 }

@@ -57,7 +57,5 @@ impl Rule {
 
 /// Reads an address or a range of them.
 pub fn address_range(text: &str) -> Option<ipnet::IpNet> {
-    text.parse()
-        .ok()
-        .or_else(|| text.parse::<std::net::IpAddr>().ok().map(Into::into))
+    text.parse().ok().or_else(|| text.parse::<std::net::IpAddr>().ok().map(Into::into))
 }

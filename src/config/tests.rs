@@ -11,13 +11,7 @@ fn a_bom_and_crlf_change_nothing() {
     let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     let config = Config::parse(saved.as_bytes()).unwrap();
     assert_eq!(config, Config::parse(clean.as_bytes()).unwrap());
-    assert_eq!(
-        config.client.rate,
-        Some(Rate {
-            count: 100.0,
-            period_seconds: 60.0
-        })
-    );
+    assert_eq!(config.client.rate, Some(Rate { count: 100.0, period_seconds: 60.0 }));
 }
 
 #[test]
@@ -30,22 +24,9 @@ fn rates_are_numbers_or_counts_per_period() {
         ("\"86400/day\"", 1.0),
     ];
     for (text, per_second) in cases {
-        assert_eq!(
-            serde_json::from_str::<Rate>(text).unwrap().per_second(),
-            per_second,
-            "{text}"
-        );
+        assert_eq!(serde_json::from_str::<Rate>(text).unwrap().per_second(), per_second, "{text}");
     }
-    for text in [
-        "0",
-        "-1",
-        "1e10",
-        "\"1,000/h\"",
-        "\"5/0s\"",
-        "\"5/\"",
-        "\"fast\"",
-        "true",
-    ] {
+    for text in ["0", "-1", "1e10", "\"1,000/h\"", "\"5/0s\"", "\"5/\"", "\"fast\"", "true"] {
         assert!(serde_json::from_str::<Rate>(text).is_err(), "{text}");
     }
 }
@@ -53,55 +34,22 @@ fn rates_are_numbers_or_counts_per_period() {
 #[test]
 fn a_refusal_names_the_field_and_what_is_allowed() {
     let cases = [
-        (
-            r#"{"client": {"rat": 5}}"#,
-            "client.rat: unknown field `rat`, expected one of",
-        ),
-        (
-            r#"{"client": {"rate": 5}}"#,
-            "client.rate: needs `client.key`",
-        ),
-        (
-            r#"{"ceiling": [500]}"#,
-            "ceiling: invalid type: sequence, expected an object",
-        ),
-        (
-            r#"{"ceiling": {"min": 9, "max": 5}}"#,
-            "ceiling.min: must not be above",
-        ),
-        (
-            r#"{"ceiling": {"rate": 9, "max": 5}}"#,
-            "ceiling.rate: must be between",
-        ),
-        (
-            r#"{"ceiling": {}, "fleet": {"cluster": "r"}}"#,
-            "ceiling.scope: is required",
-        ),
-        (
-            r#"{"adapt": {"error_rate": 5}}"#,
-            "adapt.error_rate: is 5; allowed: 0 to 1",
-        ),
-        (
-            r#"{"adapt": {"latency_p95": 300}}"#,
-            "adapt.latency_p95: invalid type: integer",
-        ),
+        (r#"{"client": {"rat": 5}}"#, "client.rat: unknown field `rat`, expected one of"),
+        (r#"{"client": {"rate": 5}}"#, "client.rate: needs `client.key`"),
+        (r#"{"ceiling": [500]}"#, "ceiling: invalid type: sequence, expected an object"),
+        (r#"{"ceiling": {"min": 9, "max": 5}}"#, "ceiling.min: must not be above"),
+        (r#"{"ceiling": {"rate": 9, "max": 5}}"#, "ceiling.rate: must be between"),
+        (r#"{"ceiling": {}, "fleet": {"cluster": "r"}}"#, "ceiling.scope: is required"),
+        (r#"{"adapt": {"error_rate": 5}}"#, "adapt.error_rate: is 5; allowed: 0 to 1"),
+        (r#"{"adapt": {"latency_p95": 300}}"#, "adapt.latency_p95: invalid type: integer"),
         (r#"{"adapt": {"tighten": 0.5}}"#, "adapt.tighten: needs"),
-        (
-            r#"{"client": {"key": [{}]}}"#,
-            "client.key[0]: must have exactly one",
-        ),
-        (
-            r#"{"rules": [{"name": "a"}, {"name": "a"}]}"#,
-            "rules[1].name: must differ",
-        ),
+        (r#"{"client": {"key": [{}]}}"#, "client.key[0]: must have exactly one"),
+        (r#"{"rules": [{"name": "a"}, {"name": "a"}]}"#, "rules[1].name: must differ"),
         (
             r#"{"rules": [{"name": "a", "match": {"host": []}}]}"#,
             "rules[0].match.host: invalid length",
         ),
-        (
-            r#"{"role": "controller", "shadow": true}"#,
-            "role: takes no other field",
-        ),
+        (r#"{"role": "controller", "shadow": true}"#, "role: takes no other field"),
         (
             r#"{"response": {"quota": {"headers": {"a": "b\r\nc: d"}}}}"#,
             "response.quota.headers.a: must",
@@ -109,11 +57,7 @@ fn a_refusal_names_the_field_and_what_is_allowed() {
         ("{} {}", "trailing characters"),
     ];
     for (json, expected) in cases {
-        assert!(
-            refusal(json).starts_with(expected),
-            "{json}: {}",
-            refusal(json)
-        );
+        assert!(refusal(json).starts_with(expected), "{json}: {}", refusal(json));
     }
 }
 

@@ -17,76 +17,43 @@ fn require(holds: bool, section: &str, field: &str, message: &str) -> Checked {
     if holds {
         return Ok(());
     }
-    Err(ConfigError::new(
-        format!("{section}.{field}").trim_matches('.'),
-        message,
-    ))
+    Err(ConfigError::new(format!("{section}.{field}").trim_matches('.'), message))
 }
 
 fn at_most(count: usize, limit: usize, section: &str, field: &str) -> Checked {
-    require(
-        count <= limit,
-        section,
-        field,
-        &format!("has {count} entries; the limit is {limit}"),
-    )
+    require(count <= limit, section, field, &format!("has {count} entries; the limit is {limit}"))
 }
 
 fn within(value: Option<f64>, low: f64, high: f64, section: &str, field: &str) -> Checked {
     match value {
-        Some(value) if !(low..=high).contains(&value) => require(
-            false,
-            section,
-            field,
-            &format!("is {value}; allowed: {low} to {high}"),
-        ),
+        Some(value) if !(low..=high).contains(&value) => {
+            require(false, section, field, &format!("is {value}; allowed: {low} to {high}"))
+        }
         _ => Ok(()),
     }
 }
 
 fn name(text: &str, section: &str) -> Checked {
-    let plain = text
-        .bytes()
-        .all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
+    let plain = text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
     let valid = plain && (1..=64).contains(&text.len());
-    require(
-        valid,
-        section,
-        "name",
-        "must be 1 to 64 letters, digits, `_` or `-`",
-    )
+    require(valid, section, "name", "must be 1 to 64 letters, digits, `_` or `-`")
 }
 
 fn header_name(text: &str, section: &str, field: &str) -> Checked {
     let token = text.strip_prefix(':').unwrap_or(text);
     let legal = |b: u8| b.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&b);
     let valid = !token.is_empty() && token.bytes().all(legal);
-    require(
-        valid,
-        section,
-        field,
-        "must be a header name, such as `x-client-id`",
-    )
+    require(valid, section, field, "must be a header name, such as `x-client-id`")
 }
 
 fn paths(paths: &[String], section: &str, field: &str) -> Checked {
-    let valid = paths
-        .iter()
-        .all(|path| path.starts_with('/') && !path.contains(['?', '#', '*']));
-    require(
-        valid,
-        section,
-        field,
-        "each path starts with `/` and has no query or `*`",
-    )
+    let valid = paths.iter().all(|path| path.starts_with('/') && !path.contains(['?', '#', '*']));
+    require(valid, section, field, "each path starts with `/` and has no query or `*`")
 }
 
 pub fn config(config: &Config) -> Checked {
     if config.role != Role::Filter {
-        let bare = Config {
-            role: config.role,
-            ..Config::default()
-        };
+        let bare = Config { role: config.role, ..Config::default() };
         return require(
             *config == bare,
             "role",
@@ -100,37 +67,16 @@ pub fn config(config: &Config) -> Checked {
     clients(config)?;
     overrides(config)?;
     rules(config)?;
-    config
-        .ceiling
-        .iter()
-        .try_for_each(|c| ceiling(c, config.fleet.is_some()))?;
+    config.ceiling.iter().try_for_each(|c| ceiling(c, config.fleet.is_some()))?;
     adapt(&config.adapt)?;
     if let Some(queue) = &config.queue {
-        within(
-            queue.max_length.map(f64::from),
-            1.0,
-            1000.0,
-            "queue",
-            "max_length",
-        )?;
-        within(
-            queue.max_wait.map(Duration::seconds),
-            0.01,
-            60.0,
-            "queue",
-            "max_wait",
-        )?;
+        within(queue.max_length.map(f64::from), 1.0, 1000.0, "queue", "max_length")?;
+        within(queue.max_wait.map(Duration::seconds), 0.01, 60.0, "queue", "max_wait")?;
     }
     rejection(&config.response.quota, "response.quota")?;
     rejection(&config.response.capacity, "response.capacity")?;
     rejection(&config.response.missing_key, "response.missing_key")?;
-    within(
-        config.table.clients.map(f64::from),
-        1.0,
-        MAX_TABLE_CLIENTS.into(),
-        "table",
-        "clients",
-    )?;
+    within(config.table.clients.map(f64::from), 1.0, MAX_TABLE_CLIENTS.into(), "table", "clients")?;
     config.fleet.iter().try_for_each(|fleet| {
         require(
             !fleet.cluster.is_empty(),
@@ -138,20 +84,8 @@ pub fn config(config: &Config) -> Checked {
             "cluster",
             "must name the cluster that reaches Redis",
         )?;
-        within(
-            fleet.replicas.map(f64::from),
-            1.0,
-            10_000.0,
-            "fleet",
-            "replicas",
-        )?;
-        within(
-            fleet.timeout.map(Duration::seconds),
-            0.05,
-            5.0,
-            "fleet",
-            "timeout",
-        )
+        within(fleet.replicas.map(f64::from), 1.0, 10_000.0, "fleet", "replicas")?;
+        within(fleet.timeout.map(Duration::seconds), 0.05, 5.0, "fleet", "timeout")
     })
 }
 
@@ -165,32 +99,17 @@ fn clients(config: &Config) -> Checked {
     if let Some(field) = client.terms().quota_field() {
         require(keyed, "client", field, NEEDS_KEY)?;
     }
-    require(
-        keyed || client.missing != Missing::Deny,
-        "client",
-        "missing",
-        NEEDS_KEY,
-    )?;
+    require(keyed || client.missing != Missing::Deny, "client", "missing", NEEDS_KEY)?;
     terms(client.terms(), Terms::default(), "client")?;
     terms(client.anonymous.terms(), client.terms(), "client.anonymous")?;
     let used = client.missing == Missing::Anonymous || client.anonymous == Plan::default();
-    require(
-        used,
-        "client",
-        "anonymous",
-        "has no effect unless `client.missing` is `anonymous`",
-    )?;
+    require(used, "client", "anonymous", "has no effect unless `client.missing` is `anonymous`")?;
 
     let Some(plans) = &config.plans else {
         return Ok(());
     };
     require(keyed, "plans", "", NEEDS_KEY)?;
-    require(
-        !plans.from.is_empty(),
-        "plans",
-        "from",
-        "must list at least one source",
-    )?;
+    require(!plans.from.is_empty(), "plans", "from", "must list at least one source")?;
     sources(&plans.from, "plans.from")?;
     at_most(plans.terms.0.len(), MAX_PLANS, "plans", "terms")?;
     let mut names = HashSet::new();
@@ -209,29 +128,13 @@ fn terms(own: Terms, inherited: Terms, at: &str) -> Checked {
         "burst",
         "needs a `rate`, unless it is 0 to block",
     )?;
-    within(
-        own.burst.map(|burst| burst as f64),
-        0.0,
-        MAX_BURST as f64,
-        at,
-        "burst",
-    )?;
-    within(
-        own.max_in_flight.map(f64::from),
-        1.0,
-        65_535.0,
-        at,
-        "max_in_flight",
-    )?;
+    within(own.burst.map(|burst| burst as f64), 0.0, MAX_BURST as f64, at, "burst")?;
+    within(own.max_in_flight.map(f64::from), 1.0, 65_535.0, at, "max_in_flight")?;
     within(own.weight, 0.001, 1000.0, at, "weight")?;
     let windows = own.windows.unwrap_or_default();
     at_most(windows.len(), MAX_WINDOWS, at, "windows")?;
-    let repeats = |w: &Rate| {
-        windows
-            .iter()
-            .filter(|o| o.period_seconds == w.period_seconds)
-            .count()
-    };
+    let repeats =
+        |w: &Rate| windows.iter().filter(|o| o.period_seconds == w.period_seconds).count();
     require(
         windows.iter().all(|w| repeats(w) == 1),
         at,
@@ -242,9 +145,7 @@ fn terms(own: Terms, inherited: Terms, at: &str) -> Checked {
 
 fn sources(list: &[KeySource], at: &str) -> Checked {
     at_most(list.len(), MAX_SOURCES, at, "")?;
-    list.iter()
-        .enumerate()
-        .try_for_each(|(index, one)| source(one, &format!("{at}[{index}]")))
+    list.iter().enumerate().try_for_each(|(index, one)| source(one, &format!("{at}[{index}]")))
 }
 
 fn source(source: &KeySource, at: &str) -> Checked {
@@ -260,16 +161,8 @@ fn source(source: &KeySource, at: &str) -> Checked {
     ];
     let message = "must have exactly one of `header`, `jwt_claim`, `unverified_jwt_claim`, \
                    `address`, `peer_identity`, `query`, `cookie`, `all`";
-    require(
-        kinds.iter().filter(|set| **set).count() == 1,
-        at,
-        "",
-        message,
-    )?;
-    source
-        .header
-        .iter()
-        .try_for_each(|text| header_name(text, at, "header"))?;
+    require(kinds.iter().filter(|set| **set).count() == 1, at, "", message)?;
+    source.header.iter().try_for_each(|text| header_name(text, at, "header"))?;
     let named = |text: &String| !text.trim().is_empty() && !text.contains('\0');
     for (field, text) in [
         ("query", &source.query),
@@ -278,10 +171,9 @@ fn source(source: &KeySource, at: &str) -> Checked {
     ] {
         require(text.iter().all(named), at, field, "must not be blank")?;
     }
-    for (field, claim) in [
-        ("jwt_claim", &source.jwt_claim),
-        ("unverified_jwt_claim", &source.unverified_jwt_claim),
-    ] {
+    for (field, claim) in
+        [("jwt_claim", &source.jwt_claim), ("unverified_jwt_claim", &source.unverified_jwt_claim)]
+    {
         let path = claim.as_ref().map_or(&[][..], |path| &path.0);
         require(path.iter().all(named), at, field, "must not be blank")?;
         at_most(path.len(), 8, at, field)?;
@@ -293,20 +185,8 @@ fn source(source: &KeySource, at: &str) -> Checked {
         "only goes with `jwt_claim`",
     )?;
     if let Some(address) = &source.address {
-        within(
-            address.ipv4_prefix.map(f64::from),
-            1.0,
-            32.0,
-            at,
-            "address.ipv4_prefix",
-        )?;
-        within(
-            address.ipv6_prefix.map(f64::from),
-            1.0,
-            128.0,
-            at,
-            "address.ipv6_prefix",
-        )?;
+        within(address.ipv4_prefix.map(f64::from), 1.0, 32.0, at, "address.ipv4_prefix")?;
+        within(address.ipv6_prefix.map(f64::from), 1.0, 128.0, at, "address.ipv6_prefix")?;
     }
     require(
         source.all.iter().all(|part| part.all.is_empty()),
@@ -321,177 +201,125 @@ fn overrides(config: &Config) -> Checked {
     at_most(config.overrides.len(), MAX_OVERRIDES, "overrides", "")?;
     let labels: HashSet<String> = config.key_sources().map(KeySource::label).collect();
     let mut seen = HashSet::new();
-    config
-        .overrides
-        .iter()
-        .enumerate()
-        .try_for_each(|(index, entry)| {
-            let at = format!("overrides[{index}]");
-            require(!labels.is_empty(), &at, "", NEEDS_KEY)?;
-            require(
-                entry.key.is_some() != entry.digest.is_some(),
+    config.overrides.iter().enumerate().try_for_each(|(index, entry)| {
+        let at = format!("overrides[{index}]");
+        require(!labels.is_empty(), &at, "", NEEDS_KEY)?;
+        require(
+            entry.key.is_some() != entry.digest.is_some(),
+            &at,
+            "",
+            "must have exactly one of `key`, `digest`",
+        )?;
+        let hex = |text: &String| text.len() == 16 && text.bytes().all(|b| b.is_ascii_hexdigit());
+        require(
+            entry.digest.iter().all(hex),
+            &at,
+            "digest",
+            "must be the 16 hex digits that `tidegate digest` prints",
+        )?;
+        let label = entry.source.as_ref().map(KeySource::label);
+        match &label {
+            Some(label) => require(
+                labels.contains(label),
                 &at,
-                "",
-                "must have exactly one of `key`, `digest`",
-            )?;
-            let hex =
-                |text: &String| text.len() == 16 && text.bytes().all(|b| b.is_ascii_hexdigit());
-            require(
-                entry.digest.iter().all(hex),
+                "source",
+                "must be one of the config's key sources",
+            )?,
+            None => require(
+                labels.len() == 1,
                 &at,
-                "digest",
-                "must be the 16 hex digits that `tidegate digest` prints",
-            )?;
-            let label = entry.source.as_ref().map(KeySource::label);
-            match &label {
-                Some(label) => require(
-                    labels.contains(label),
-                    &at,
-                    "source",
-                    "must be one of the config's key sources",
-                )?,
-                None => require(
-                    labels.len() == 1,
-                    &at,
-                    "source",
-                    "is required, as the config has several key sources",
-                )?,
-            }
-            require(
-                seen.insert((label, &entry.key, &entry.digest)),
-                &at,
-                "",
-                "names the same client as an earlier override",
-            )?;
-            terms(entry.terms(), config.client.terms(), &at)
-        })
+                "source",
+                "is required, as the config has several key sources",
+            )?,
+        }
+        require(
+            seen.insert((label, &entry.key, &entry.digest)),
+            &at,
+            "",
+            "names the same client as an earlier override",
+        )?;
+        terms(entry.terms(), config.client.terms(), &at)
+    })
 }
 
 fn rules(config: &Config) -> Checked {
     at_most(config.rules.len(), MAX_RULES, "rules", "")?;
     let mut names = HashSet::new();
     names.insert("default");
-    config
-        .rules
-        .iter()
-        .enumerate()
-        .try_for_each(|(index, rule)| {
-            let at = format!("rules[{index}]");
-            name(&rule.name, &at)?;
-            require(
-                names.insert(rule.name.as_str()),
-                &at,
-                "name",
-                "must differ from `default` and from every other rule's",
-            )?;
-            let matches = &rule.matches;
-            paths(&matches.path_prefix.0, &at, "match.path_prefix")?;
-            matches
-                .header
-                .iter()
-                .try_for_each(|header| header_name(&header.name, &at, "match.header.name"))?;
-            let ranges = matches
-                .address
-                .0
-                .iter()
-                .all(|text| address_range(text).is_some());
-            require(
-                ranges,
-                &at,
-                "match.address",
-                "must be an address or a range such as `10.0.0.0/8`",
-            )?;
-            let hosts = matches.host.0.iter().all(|host| {
-                let host = host.strip_prefix("*.").unwrap_or(host);
-                !host.is_empty()
-                    && !host.contains(['*', '/'])
-                    && (host.ends_with(']') || !host.contains(':'))
-            });
-            require(
-                hosts,
-                &at,
-                "match.host",
-                "must be a host with no port, or `*.` and a domain",
-            )?;
-            if rule.exempt {
-                let bare = Rule {
-                    name: rule.name.clone(),
-                    matches: matches.clone(),
-                    exempt: true,
-                    ..Rule::default()
-                };
-                return require(
-                    *rule == bare,
-                    &at,
-                    "exempt",
-                    "takes only `name` and `match` beside it",
-                );
-            }
-            sources(&rule.key, &format!("{at}.key"))?;
-            let keyed = !rule.key.is_empty() || !config.client.key.is_empty();
-            if let Some(field) = rule.terms().quota_field().filter(|_| rule.burst != Some(0)) {
-                require(keyed, &at, field, NEEDS_KEY)?;
-            }
-            let own_quota = rule.terms().quota_field().is_some();
-            let inherited = if own_quota {
-                Terms::default()
-            } else {
-                config.client.terms()
+    config.rules.iter().enumerate().try_for_each(|(index, rule)| {
+        let at = format!("rules[{index}]");
+        name(&rule.name, &at)?;
+        require(
+            names.insert(rule.name.as_str()),
+            &at,
+            "name",
+            "must differ from `default` and from every other rule's",
+        )?;
+        let matches = &rule.matches;
+        paths(&matches.path_prefix.0, &at, "match.path_prefix")?;
+        matches
+            .header
+            .iter()
+            .try_for_each(|header| header_name(&header.name, &at, "match.header.name"))?;
+        let ranges = matches.address.0.iter().all(|text| address_range(text).is_some());
+        require(
+            ranges,
+            &at,
+            "match.address",
+            "must be an address or a range such as `10.0.0.0/8`",
+        )?;
+        let hosts = matches.host.0.iter().all(|host| {
+            let host = host.strip_prefix("*.").unwrap_or(host);
+            !host.is_empty()
+                && !host.contains(['*', '/'])
+                && (host.ends_with(']') || !host.contains(':'))
+        });
+        require(hosts, &at, "match.host", "must be a host with no port, or `*.` and a domain")?;
+        if rule.exempt {
+            let bare = Rule {
+                name: rule.name.clone(),
+                matches: matches.clone(),
+                exempt: true,
+                ..Rule::default()
             };
-            terms(rule.terms(), inherited, &at)?;
-            let quota = rule.terms().over(inherited);
-            let burst = quota
-                .burst
-                .map(|burst| burst as f64)
-                .or(quota.rate.map(Rate::default_burst));
-            let bursts = quota
-                .windows
-                .unwrap_or_default()
-                .iter()
-                .map(|w| w.default_burst())
-                .chain(burst);
-            let most = bursts.filter(|burst| *burst > 0.0).fold(1e6, f64::min);
-            let affordable = rule
-                .cost
-                .is_none_or(|cost| cost >= 1 && f64::from(cost) <= most);
-            require(
-                affordable,
+            return require(
+                *rule == bare,
                 &at,
-                "cost",
-                &format!("must be from 1 to {most}, the smallest burst it is charged to"),
-            )
-        })
+                "exempt",
+                "takes only `name` and `match` beside it",
+            );
+        }
+        sources(&rule.key, &format!("{at}.key"))?;
+        let keyed = !rule.key.is_empty() || !config.client.key.is_empty();
+        if let Some(field) = rule.terms().quota_field().filter(|_| rule.burst != Some(0)) {
+            require(keyed, &at, field, NEEDS_KEY)?;
+        }
+        let own_quota = rule.terms().quota_field().is_some();
+        let inherited = if own_quota { Terms::default() } else { config.client.terms() };
+        terms(rule.terms(), inherited, &at)?;
+        let quota = rule.terms().over(inherited);
+        let burst = quota.burst.map(|burst| burst as f64).or(quota.rate.map(Rate::default_burst));
+        let bursts =
+            quota.windows.unwrap_or_default().iter().map(|w| w.default_burst()).chain(burst);
+        let most = bursts.filter(|burst| *burst > 0.0).fold(1e6, f64::min);
+        let affordable = rule.cost.is_none_or(|cost| cost >= 1 && f64::from(cost) <= most);
+        require(
+            affordable,
+            &at,
+            "cost",
+            &format!("must be from 1 to {most}, the smallest burst it is charged to"),
+        )
+    })
 }
 
 fn ceiling(ceiling: &Ceiling, in_fleet: bool) -> Checked {
-    require(
-        ceiling.min() <= ceiling.max(),
-        "ceiling",
-        "min",
-        "must not be above `max`",
-    )?;
+    require(ceiling.min() <= ceiling.max(), "ceiling", "min", "must not be above `max`")?;
     let start = ceiling.start();
-    require(
-        ceiling.bound(start) == start,
-        "ceiling",
-        "rate",
-        "must be between `min` and `max`",
-    )?;
-    within(
-        ceiling.burst.map(|burst| burst as f64),
-        1.0,
-        MAX_BURST as f64,
-        "ceiling",
-        "burst",
-    )?;
+    require(ceiling.bound(start) == start, "ceiling", "rate", "must be between `min` and `max`")?;
+    within(ceiling.burst.map(|burst| burst as f64), 1.0, MAX_BURST as f64, "ceiling", "burst")?;
     let message = "is required with `fleet`: `fleet` divides one ceiling between the proxies, \
                    `replica` gives each its own";
-    require(
-        !in_fleet || ceiling.scope.is_some(),
-        "ceiling",
-        "scope",
-        message,
-    )?;
+    require(!in_fleet || ceiling.scope.is_some(), "ceiling", "scope", message)?;
     require(
         in_fleet || ceiling.scope != Some(Scope::Fleet),
         "ceiling",
@@ -503,22 +331,10 @@ fn ceiling(ceiling: &Ceiling, in_fleet: bool) -> Checked {
 fn adapt(adapt: &Adapt) -> Checked {
     within(adapt.error_rate, 0.0, 1.0, "adapt", "error_rate")?;
     within(adapt.saturation, 0.01, 100.0, "adapt", "saturation")?;
-    within(
-        adapt.interval.map(Duration::seconds),
-        0.1,
-        3600.0,
-        "adapt",
-        "interval",
-    )?;
+    within(adapt.interval.map(Duration::seconds), 0.1, 3600.0, "adapt", "interval")?;
     within(adapt.tighten, 0.01, 0.999, "adapt", "tighten")?;
     within(adapt.relax, 1.0, 10.0, "adapt", "relax")?;
-    within(
-        adapt.healthy_intervals.map(f64::from),
-        1.0,
-        1e6,
-        "adapt",
-        "healthy_intervals",
-    )?;
+    within(adapt.healthy_intervals.map(f64::from), 1.0, 1e6, "adapt", "healthy_intervals")?;
     let step_only = [
         ("interval", adapt.interval.is_some()),
         ("tighten", adapt.tighten.is_some()),
@@ -528,12 +344,7 @@ fn adapt(adapt: &Adapt) -> Checked {
     ];
     // `off` accepts them, so that pinning the ceiling in an incident is a one-word edit.
     step_only.iter().try_for_each(|(field, set)| {
-        require(
-            !set || adapt.policy != Policy::Auto,
-            "adapt",
-            field,
-            r#"needs `"policy": "step"`"#,
-        )
+        require(!set || adapt.policy != Policy::Auto, "adapt", field, r#"needs `"policy": "step"`"#)
     })?;
     let Some(stats) = &adapt.upstream_stats else {
         return Ok(());
@@ -546,13 +357,7 @@ fn adapt(adapt: &Adapt) -> Checked {
         "must name a cluster that reaches Envoy's admin port",
     )?;
     at_most(stats.clusters.len(), 1000, at, "clusters")?;
-    within(
-        stats.concurrency.map(f64::from),
-        1.0,
-        1e9,
-        at,
-        "concurrency",
-    )
+    within(stats.concurrency.map(f64::from), 1.0, 1e9, at, "concurrency")
 }
 
 fn rejection(rejection: &Rejection, at: &str) -> Checked {
@@ -572,11 +377,6 @@ fn rejection(rejection: &Rejection, at: &str) -> Checked {
             name.starts_with(':') || framing.iter().any(|f| name.eq_ignore_ascii_case(f));
         require(!reserved, at, &field, "is set by Envoy")?;
         let text = value.len() <= 4096 && !value.contains(char::is_control);
-        require(
-            text,
-            at,
-            &field,
-            "must be at most 4 KiB, with no control characters",
-        )
+        require(text, at, &field, "must be at most 4 KiB, with no control characters")
     })
 }

@@ -21,21 +21,14 @@ impl Rate {
     }
 
     fn checked(count: f64, period_seconds: f64) -> Option<Self> {
-        let rate = Self {
-            count,
-            period_seconds,
-        };
+        let rate = Self { count, period_seconds };
         ((1e-9..=1e9).contains(&rate.per_second()) && count <= 1e12).then_some(rate)
     }
 
     fn from_text(text: &str) -> Option<Self> {
         let (count, period) = text.split_once('/').unwrap_or((text, "s"));
         let period = period.trim();
-        let implied = if period.starts_with(|c: char| c.is_ascii_digit()) {
-            ""
-        } else {
-            "1"
-        };
+        let implied = if period.starts_with(|c: char| c.is_ascii_digit()) { "" } else { "1" };
         let period = humantime::parse_duration(&format!("{implied}{period}")).ok()?;
         Self::checked(serde_json::from_str(count).ok()?, period.as_secs_f64())
     }

@@ -26,14 +26,9 @@ pub struct Gauges([(MetricId, Option<u64>); NAMES.len()]);
 impl Gauges {
     pub fn new(shared: &Shared, cluster: &str) -> Self {
         let cluster = cluster_label(cluster);
-        Self(NAMES.map(|name| {
-            (
-                shared
-                    .telemetry
-                    .gauge(&format!("upstream.{cluster}.{name}")),
-                None,
-            )
-        }))
+        Self(
+            NAMES.map(|name| (shared.telemetry.gauge(&format!("upstream.{cluster}.{name}")), None)),
+        )
     }
 
     pub fn record(
@@ -46,19 +41,12 @@ impl Gauges {
     ) {
         // Zero stands for "none", so a small limit rounds up to one.
         let limit = |value: f64| {
-            if value.is_finite() {
-                value.round().max(1.0) as u64
-            } else {
-                0
-            }
+            if value.is_finite() { value.round().max(1.0) as u64 } else { 0 }
         };
         let thousandths = |signal: Option<f64>| (signal.unwrap_or(0.0) * 1e3).round() as u64;
         let signals = &state.signals;
-        let (p95, errors, saturation) = (
-            signals.latency_p95(),
-            signals.error_rate(),
-            signals.saturation(),
-        );
+        let (p95, errors, saturation) =
+            (signals.latency_p95(), signals.error_rate(), signals.saturation());
         let values: [u64; NAMES.len()] = [
             limit(limits.rate),
             state.condition() as u64,

@@ -68,9 +68,7 @@ pub struct State {
 
 impl State {
     pub fn read(shared: &Shared, cluster: &str) -> Self {
-        shared
-            .read::<Self, u8, u8>(&Self::key(shared, cluster))
-            .head
+        shared.read::<Self, u8, u8>(&Self::key(shared, cluster)).head
     }
 
     fn key(shared: &Shared, cluster: &str) -> Vec<u8> {
@@ -108,9 +106,8 @@ impl State {
 
         // A fleet's ceiling is kept whole here, and the policy is shown this replica's part of it.
         let narrowed = portion.narrow(config);
-        let (share, config) = narrowed
-            .as_ref()
-            .map_or((1.0, config), |(share, config)| (*share, config));
+        let (share, config) =
+            narrowed.as_ref().map_or((1.0, config), |(share, config)| (*share, config));
         let moved: Option<(f64, Cause)> = match policy {
             Policy::Auto => self.auto.observe(config, self.ceiling * share, seen),
             Policy::Step => self.step.observe(&config.adapt, self.ceiling * share, seen),
@@ -185,44 +182,28 @@ impl Governor {
         if now < self.due && stats.is_none() {
             return;
         }
-        let elapsed = if self.state.stamp > 0.0 {
-            (now - self.state.stamp).max(1e-3)
-        } else {
-            0.025
-        };
+        let elapsed =
+            if self.state.stamp > 0.0 { (now - self.state.stamp).max(1e-3) } else { 0.025 };
         let wall_clock = shared.host.wall_clock();
-        let stepped = Gate::update(
-            shared,
-            &self.gate_key,
-            &Limits::initial(config),
-            now,
-            |gate| {
-                let samples = std::mem::replace(&mut gate.head.samples, Samples::zeroed());
-                let seen = Observation {
-                    now,
-                    wall_clock,
-                    elapsed,
-                    samples,
-                    in_flight: gate.in_flight(),
-                    load: gate.load(),
-                    mean_age: gate.mean_age(),
-                    burst_used: gate.burst_used(),
-                    stats,
-                };
-                let mut state = self.state;
-                let (limits, turn) =
-                    state.advance(config, &seen, gate.head.shares.progress(), &self.portion);
-                gate.publish(limits);
-                (
-                    state,
-                    limits,
-                    turn,
-                    gate.in_flight(),
-                    samples.counts,
-                    seen.load,
-                )
-            },
-        );
+        let stepped = Gate::update(shared, &self.gate_key, &Limits::initial(config), now, |gate| {
+            let samples = std::mem::replace(&mut gate.head.samples, Samples::zeroed());
+            let seen = Observation {
+                now,
+                wall_clock,
+                elapsed,
+                samples,
+                in_flight: gate.in_flight(),
+                load: gate.load(),
+                mean_age: gate.mean_age(),
+                burst_used: gate.burst_used(),
+                stats,
+            };
+            let mut state = self.state;
+            let (limits, turn) =
+                state.advance(config, &seen, gate.head.shares.progress(), &self.portion);
+            gate.publish(limits);
+            (state, limits, turn, gate.in_flight(), samples.counts, seen.load)
+        });
         let Some((state, limits, turn, in_flight, counts, load)) = stepped else {
             return;
         };
@@ -250,16 +231,9 @@ impl Governor {
             } else {
                 0.0
             };
-        if let Some(Change {
-            from, to, cause, ..
-        }) = turn
-        {
+        if let Some(Change { from, to, cause, .. }) = turn {
             let rate = |rate: f64| {
-                if rate.is_finite() {
-                    format!("{}/s", rounded(rate))
-                } else {
-                    "none".into()
-                }
+                if rate.is_finite() { format!("{}/s", rounded(rate)) } else { "none".into() }
             };
             let (limiter, cluster) = (&shared.telemetry.label, cluster_label(&self.cluster));
             log::info!(
@@ -272,12 +246,10 @@ impl Governor {
             self.saved = now;
             let bounds = config.ceiling.clone().unwrap_or_default();
             let at_floor = state.ceiling <= bounds.min() && bounds.min() < bounds.start();
-            self.gauges
-                .record(shared, &state, &limits, in_flight, at_floor);
-            shared.update(
-                &State::key(shared, &self.cluster),
-                |record: &mut Record<State>| record.head = state,
-            );
+            self.gauges.record(shared, &state, &limits, in_flight, at_floor);
+            shared.update(&State::key(shared, &self.cluster), |record: &mut Record<State>| {
+                record.head = state
+            });
         }
     }
 }

@@ -25,10 +25,7 @@ pub struct Cause {
 
 impl Signal {
     pub fn at(self, reading: f64) -> Cause {
-        Cause {
-            signal: self as u64,
-            reading,
-        }
+        Cause { signal: self as u64, reading }
     }
 }
 
@@ -89,10 +86,7 @@ impl Journal {
             self.0.rotate_right(1);
             self.0[0] = change;
         } else {
-            *last = Change {
-                from: last.from,
-                ..change
-            };
+            *last = Change { from: last.from, ..change };
         }
         turned
     }

@@ -98,11 +98,7 @@ impl Controller {
             term.adopt(&self.shared, &config, self.config.0);
         }
         for gate in woken {
-            if term
-                .governors
-                .iter()
-                .all(|governor| governor.fingerprint != gate)
-            {
+            if term.governors.iter().all(|governor| governor.fingerprint != gate) {
                 term.list_gates(&self.shared);
             }
             term.governors
@@ -110,10 +106,8 @@ impl Controller {
                 .filter(|governor| governor.fingerprint == gate)
                 .for_each(Governor::wake);
         }
-        let syncing = term
-            .fleet
-            .as_mut()
-            .is_some_and(|fleet| fleet.tick(&config, &mut term.governors, now));
+        let syncing =
+            term.fleet.as_mut().is_some_and(|fleet| fleet.tick(&config, &mut term.governors, now));
         term.step(&self.shared, &config, now);
         if now - term.reviewed >= 1.0 {
             term.reviewed = now;
@@ -140,35 +134,24 @@ impl Controller {
         }
         let (previous, lost, woken) =
             self.shared.update(&self.board_key, |board: &mut Board| {
-                board
-                    .head
-                    .lease
-                    .open_to(self.id, self.is_service, now)
-                    .then(|| {
-                        let own = Lease {
-                            holder: self.id,
-                            is_service: self.is_service.into(),
-                            renewed: now,
-                        };
-                        let lost = board
-                            .first
-                            .extract_if(.., |worker| now - worker.seen > WORKER_LOST)
-                            .count();
-                        (
-                            std::mem::replace(&mut board.head.lease, own),
-                            lost,
-                            std::mem::take(&mut board.second),
-                        )
-                    })
+                board.head.lease.open_to(self.id, self.is_service, now).then(|| {
+                    let own =
+                        Lease { holder: self.id, is_service: self.is_service.into(), renewed: now };
+                    let lost = board
+                        .first
+                        .extract_if(.., |worker| now - worker.seen > WORKER_LOST)
+                        .count();
+                    (
+                        std::mem::replace(&mut board.head.lease, own),
+                        lost,
+                        std::mem::take(&mut board.second),
+                    )
+                })
             })??;
         if previous.holder != self.id {
             self.term = None;
             self.service_missing = (previous.is_service != 0 && !self.is_service).then_some(now);
-        } else if self
-            .service_missing
-            .take_if(|since| now - *since > SERVICE_LOST)
-            .is_some()
-        {
+        } else if self.service_missing.take_if(|since| now - *since > SERVICE_LOST).is_some() {
             self.shared.telemetry.fault(Fault::ServiceLost, "");
         }
         (0..lost).for_each(|_| self.shared.telemetry.fault(Fault::WorkerLost, ""));
@@ -183,9 +166,8 @@ impl Controller {
                 self.config = (digest, Config::parse(&text).ok().map(Rc::new));
             } else {
                 // Two roots published at once. Clearing the entry makes one do it again.
-                self.shared.update(&self.board_key, |board: &mut Board| {
-                    board.head.config.digest = 0
-                });
+                self.shared
+                    .update(&self.board_key, |board: &mut Board| board.head.config.digest = 0);
             }
         }
         self.config.1.clone()
@@ -195,11 +177,7 @@ impl Controller {
     fn review(&self, config: &Config, now: Seconds) {
         let (host, telemetry) = (&self.shared.host, &self.shared.telemetry);
         let ranking = heavy::ranking(&self.shared, now);
-        let heaviest = ranking
-            .first
-            .iter()
-            .map(|hitter| hitter.requests)
-            .fold(0.0, f64::max);
+        let heaviest = ranking.first.iter().map(|hitter| hitter.requests).fold(0.0, f64::max);
         let anonymous = ranking
             .first
             .iter()
@@ -207,20 +185,13 @@ impl Controller {
             .map_or(0.0, |hitter| hitter.requests);
         let keyed = config.key_sources().next().is_some();
         let permille = |requests: f64| {
-            if keyed {
-                (1e3 * requests / ranking.head.requests.max(1.0)) as u64
-            } else {
-                0
-            }
+            if keyed { (1e3 * requests / ranking.head.requests.max(1.0)) as u64 } else { 0 }
         };
         let capacity = telemetry.gauge("table_capacity");
         host.record(capacity, config.table.clients().into());
         host.record(telemetry.gauge("top_client_permille"), permille(heaviest));
         host.record(telemetry.gauge("anonymous_permille"), permille(anonymous));
-        host.record(
-            telemetry.gauge("controller_is_service"),
-            self.is_service.into(),
-        );
+        host.record(telemetry.gauge("controller_is_service"), self.is_service.into());
         host.add(telemetry.counter("controller_heartbeats"), 1);
         if host.read(capacity) == 0 {
             telemetry.fault(Fault::MetricsDropped, "");
@@ -231,10 +202,7 @@ impl Controller {
     pub fn reply(&mut self, token: u32, status: Option<u16>, body: &[u8], now: Seconds) -> bool {
         self.term.as_mut().is_some_and(|term| {
             term.stats.reply(now, token, status, body)
-                || term
-                    .fleet
-                    .as_mut()
-                    .is_some_and(|fleet| fleet.reply(token, status, body, now))
+                || term.fleet.as_mut().is_some_and(|fleet| fleet.reply(token, status, body, now))
         })
     }
 
@@ -274,41 +242,29 @@ impl Term {
     }
 
     fn list_gates(&mut self, shared: &Shared) {
-        let known: hashbrown::HashSet<u64> = self
-            .governors
-            .iter()
-            .map(|governor| governor.fingerprint)
-            .collect();
+        let known: hashbrown::HashSet<u64> =
+            self.governors.iter().map(|governor| governor.fingerprint).collect();
         let new = shared
             .names(GATES)
             .into_iter()
             .filter(|cluster| !known.contains(&fingerprint(cluster)));
-        self.governors
-            .extend(new.map(|cluster| Governor::new(shared, cluster)));
+        self.governors.extend(new.map(|cluster| Governor::new(shared, cluster)));
     }
 
     fn step(&mut self, shared: &Shared, config: &Config, now: Seconds) {
-        let stats = config
-            .adapt
-            .upstream_stats
-            .as_ref()
-            .filter(|_| config.adapt.policy != Policy::Off);
+        let stats =
+            config.adapt.upstream_stats.as_ref().filter(|_| config.adapt.policy != Policy::Off);
         let single = shares_one_ceiling(config);
         if let Some(stats) = stats {
-            let followed = self
-                .governors
-                .iter()
-                .filter(|governor| governor.follows_stats(now));
+            let followed = self.governors.iter().filter(|governor| governor.follows_stats(now));
             let mut clusters: Vec<&str> =
                 followed.map(|governor| governor.cluster.as_str()).collect();
             clusters.retain(|cluster| {
                 !cluster.is_empty() && !stats.clusters.iter().any(|named| named == cluster)
             });
             clusters.extend(named_clusters(config));
-            self.stats.filter_is_busy = self
-                .governors
-                .iter()
-                .any(|governor| governor.is_watched(now));
+            self.stats.filter_is_busy =
+                self.governors.iter().any(|governor| governor.is_watched(now));
             self.stats.poll(
                 &*shared.host,
                 now,
@@ -336,19 +292,11 @@ impl Term {
 }
 
 fn shares_one_ceiling(config: &Config) -> bool {
-    config
-        .ceiling
-        .as_ref()
-        .is_some_and(|ceiling| ceiling.per == Per::Limiter)
+    config.ceiling.as_ref().is_some_and(|ceiling| ceiling.per == Per::Limiter)
 }
 
 fn named_clusters(config: &Config) -> impl Iterator<Item = &str> {
-    config
-        .adapt
-        .upstream_stats
-        .iter()
-        .flat_map(|stats| &stats.clusters)
-        .map(String::as_str)
+    config.adapt.upstream_stats.iter().flat_map(|stats| &stats.clusters).map(String::as_str)
 }
 
 /// One reading for several clusters: counts add up, and the worst level stands.

@@ -30,11 +30,7 @@ impl ShareTuning {
 
         let counts = &seen.samples.counts;
         let shedding = counts.shed_for_load + counts.shed_for_rate > 0.0;
-        self.since_shedding = if shedding {
-            -2.0
-        } else {
-            self.since_shedding + seen.elapsed
-        };
+        self.since_shedding = if shedding { -2.0 } else { self.since_shedding + seen.elapsed };
         self.newcomers += counts.newcomers;
         self.admitted += counts.admitted;
         self.spell += seen.elapsed;

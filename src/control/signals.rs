@@ -21,10 +21,7 @@ impl Fading {
     fn update(&mut self, elapsed: Seconds, value: Option<f64>, lasts: Seconds) {
         self.time_left -= elapsed;
         if let Some(value) = value {
-            *self = Self {
-                value,
-                time_left: lasts,
-            };
+            *self = Self { value, time_left: lasts };
         }
     }
 
@@ -52,15 +49,11 @@ impl Signals {
         let errors = (stats.completed > 0).then(|| stats.failed as f64 / stats.completed as f64);
         self.stats_p95.update(seen.elapsed, stats.p95, STATS_LAST);
         self.stats_errors.update(seen.elapsed, errors, 2.0 * WINDOW);
-        self.saturation
-            .update(seen.elapsed, stats.saturation, 2.0 * WINDOW);
+        self.saturation.update(seen.elapsed, stats.saturation, 2.0 * WINDOW);
     }
 
     pub fn latency_p95(&self) -> Option<Seconds> {
-        self.latencies
-            .p95()
-            .filter(|_| self.counts.outcomes >= 1.0)
-            .or(self.stats_p95.get())
+        self.latencies.p95().filter(|_| self.counts.outcomes >= 1.0).or(self.stats_p95.get())
     }
 
     pub fn error_rate(&self) -> Option<f64> {

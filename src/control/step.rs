@@ -74,9 +74,8 @@ impl Step {
             Ok(p95) => {
                 self.healthy_streak += 1;
                 let due = self.healthy_streak >= adapt.healthy_intervals.unwrap_or(6).into();
-                let relaxed = (ceiling * adapt.relax.unwrap_or(1.05))
-                    .min(HIGHEST_RATE)
-                    .max(ceiling);
+                let relaxed =
+                    (ceiling * adapt.relax.unwrap_or(1.05)).min(HIGHEST_RATE).max(ceiling);
                 due.then_some((relaxed, Signal::Healthy.at(p95)))
             }
         }
@@ -120,13 +119,7 @@ impl Interval {
             // The count of slow outcomes is exact, where the histogram is not.
             let slow = self.own.slow * 20.0 > self.own.outcomes;
             let p95 = self.latencies.p95().filter(|_| by_own);
-            p95.map(|p95| {
-                if slow {
-                    p95.max(limit + 0.001)
-                } else {
-                    p95.min(limit)
-                }
-            })
+            p95.map(|p95| if slow { p95.max(limit + 0.001) } else { p95.min(limit) })
         };
         let saturation = self.saturation_sum / self.saturation_readings.max(1.0);
         match p95 {

@@ -78,11 +78,7 @@ pub struct Account {
 impl Account {
     pub fn new(client: u64, scope: u32, now: Seconds) -> Self {
         Self {
-            unsent: Spend {
-                client,
-                scope,
-                ..Spend::zeroed()
-            },
+            unsent: Spend { client, scope, ..Spend::zeroed() },
             turn: Turn::None,
             touched: now,
             known: f64::MIN,
@@ -137,9 +133,7 @@ impl Account {
                 / (self.fleet_usage + PRIOR);
             let markup = 1.0 / ((1.0 - EVEN_PART) * share + EVEN_PART / replicas);
             let scope = markup_scope(self.unsent.scope);
-            table.edit(now, self.unsent.client, |client| {
-                client.set_value(scope, markup, FORGET)
-            });
+            table.edit(now, self.unsent.client, |client| client.set_value(scope, markup, FORGET));
         }
     }
 
@@ -168,17 +162,9 @@ impl Account {
             client: taken.client,
             scope: taken.scope,
             rate: taken.rate,
-            burst: if self.refill_time() > QUICK {
-                taken.burst
-            } else {
-                0.0
-            },
+            burst: if self.refill_time() > QUICK { taken.burst } else { 0.0 },
             spent: (taken.spent - repaid).max(0.0),
-            known: if known > 0.0 {
-                known
-            } else {
-                f64::NEG_INFINITY
-            },
+            known: if known > 0.0 { known } else { f64::NEG_INFINITY },
         }
     }
 
@@ -205,14 +191,7 @@ impl Account {
         (self.known, self.known_at, self.share_published) = (answer.owed, sent, f64::MIN);
 
         self.unsent.owed -= taken.guessed;
-        let Spend {
-            client,
-            scope,
-            rate,
-            owed,
-            spent,
-            ..
-        } = self.unsent;
+        let Spend { client, scope, rate, owed, spent, .. } = self.unsent;
         let fleet_owed = self.known(now) + spent;
         let local_owed = (owed - (now - self.touched) * self.rate()).max(0.0);
         if fleet_owed > local_owed || taken.guessed > 0.0 {

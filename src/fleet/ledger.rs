@@ -83,13 +83,10 @@ impl Ledger {
 
     pub fn sweep(&mut self, now: Seconds) {
         let crowded = self.accounts.len() > ACCOUNTS / 2;
-        self.accounts
-            .retain(|_, account| account.matters(crowded, now));
+        self.accounts.retain(|_, account| account.matters(crowded, now));
         for (queue, turn) in [(&mut self.soon, Turn::Soon), (&mut self.later, Turn::Later)] {
             queue.retain(|bucket| {
-                self.accounts
-                    .get(bucket)
-                    .is_some_and(|account| account.turn == turn)
+                self.accounts.get(bucket).is_some_and(|account| account.turn == turn)
             });
         }
     }
@@ -97,10 +94,7 @@ impl Ledger {
     /// At the start of an outage, before regular clients are charged as new ones. The rest get
     /// their shares after their next request.
     pub fn publish_shares(&mut self, table: &mut Table, replicas: f64, now: Seconds) {
-        let regular = self
-            .accounts
-            .values_mut()
-            .filter(|account| account.is_regular(now));
+        let regular = self.accounts.values_mut().filter(|account| account.is_regular(now));
         for account in regular.take(4 * BATCH) {
             account.publish_share(table, replicas, now);
         }
@@ -113,10 +107,8 @@ impl Ledger {
             while self.batch.len() < size
                 && let Some(bucket) = queue.pop_front()
             {
-                if let Some(account) = self
-                    .accounts
-                    .get_mut(&bucket)
-                    .filter(|account| account.turn != Turn::None)
+                if let Some(account) =
+                    self.accounts.get_mut(&bucket).filter(|account| account.turn != Turn::None)
                 {
                     self.batch.push(account.take(now));
                 }
@@ -133,18 +125,12 @@ impl Ledger {
             self.fill_batch(now);
         }
         let has_room = self.accounts.len() < ACCOUNTS / 2;
-        let page = if has_room {
-            (BATCH / 2).saturating_sub(self.backlog())
-        } else {
-            0
-        };
+        let page = if has_room { (BATCH / 2).saturating_sub(self.backlog()) } else { 0 };
         let mut argument =
             bytes_of(&[self.sequence, self.cursor, page as f64, LAG, MEMORY]).to_vec();
         let prefix = &self.prefix;
-        let mut keys = vec![
-            format!("{prefix}sender:{:016x}", self.sender),
-            format!("{prefix}debtors"),
-        ];
+        let mut keys =
+            vec![format!("{prefix}sender:{:016x}", self.sender), format!("{prefix}debtors")];
         for taken in &self.batch {
             let Spend { client, scope, .. } = *taken;
             let account = self
@@ -166,9 +152,8 @@ impl Ledger {
         now: Seconds,
     ) -> Result<(), Problem> {
         let cursor = take(&mut reply).ok_or(Problem::UNEXPECTED)?;
-        let mut answers = reply
-            .split_off(..self.batch.len() * size_of::<Answer>())
-            .ok_or(Problem::UNEXPECTED)?;
+        let mut answers =
+            reply.split_off(..self.batch.len() * size_of::<Answer>()).ok_or(Problem::UNEXPECTED)?;
         (self.cursor, self.unanswered) = (cursor, false);
         for taken in self.batch.drain(..) {
             if let (Some(answer), Some(account)) =
@@ -178,14 +163,7 @@ impl Ledger {
             }
         }
         while let (Some(client), Some(scope)) = (take(&mut reply), take(&mut reply)) {
-            self.enqueue(
-                &Spend {
-                    client,
-                    scope,
-                    ..bytemuck::Zeroable::zeroed()
-                },
-                now,
-            );
+            self.enqueue(&Spend { client, scope, ..bytemuck::Zeroable::zeroed() }, now);
         }
         Ok(())
     }

@@ -56,11 +56,7 @@ impl Link {
         *link = config.fleet.as_ref().map(|fleet| {
             let table = Table::new(shared, config.table.clients());
             match kept {
-                Some(link) => Self {
-                    fleet: fleet.clone(),
-                    table,
-                    ..link
-                },
+                Some(link) => Self { fleet: fleet.clone(), table, ..link },
                 None => Self::new(shared, fleet, table),
             }
         });
@@ -129,8 +125,7 @@ impl Link {
 
     fn send(&mut self, config: &Config, governors: &[Governor], now: Seconds) {
         let mut pipeline = self.login.clone();
-        self.roster
-            .send(&mut pipeline, config, &self.view, governors, now);
+        self.roster.send(&mut pipeline, config, &self.view, governors, now);
         self.ledger.send(&mut pipeline, now);
         self.sent = now;
         self.call = self.shared.host.call(&Call {
@@ -157,9 +152,8 @@ impl Link {
     fn receive(&mut self, body: &[u8], now: Seconds) {
         self.call = None;
         let mut replies = self.login.replies(body);
-        let roster = replies
-            .next()
-            .and_then(|reply| self.roster.receive(reply, &mut self.view, now));
+        let roster =
+            replies.next().and_then(|reply| self.roster.receive(reply, &mut self.view, now));
         let ledger = replies
             .next()
             .and_then(|reply| self.ledger.receive(reply, &mut self.table, self.sent, now));
@@ -202,10 +196,7 @@ impl Link {
             ("fleet_connected", view.is_connected().into()),
             ("fleet_replicas", view.replicas(&self.fleet).into()),
             ("fleet_backlog", view.backlog.into()),
-            (
-                "fleet_cap",
-                view.cap(now).map_or(0, |cap| cap.ceil() as u64),
-            ),
+            ("fleet_cap", view.cap(now).map_or(0, |cap| cap.ceil() as u64)),
         ] {
             host.record(telemetry.gauge(name), value);
         }

@@ -43,22 +43,14 @@ impl Spend {
 
     /// Whether a store of `capacity` that holds `held` takes this. A fifth is kept for those near their limit.
     pub fn fits(&self, held: usize, capacity: usize) -> bool {
-        held < if self.is_near_limit() {
-            capacity
-        } else {
-            capacity / 5 * 4
-        }
+        held < if self.is_near_limit() { capacity } else { capacity / 5 * 4 }
     }
 
     pub fn merge(&mut self, later: &Self) {
         *self = Self {
             spent: self.spent + later.spent,
             guessed: self.guessed + later.guessed,
-            since: if self.spent > 0.0 {
-                self.since.min(later.since)
-            } else {
-                later.since
-            },
+            since: if self.spent > 0.0 { self.since.min(later.since) } else { later.since },
             ..*later
         };
     }
@@ -159,8 +151,6 @@ pub fn drain(shared: &Shared, receive: &mut dyn FnMut(Spend)) {
 
 pub fn count_dropped(shared: &Shared, reports: i64) {
     if reports > 0 {
-        shared
-            .host
-            .add(shared.telemetry.counter("fleet_dropped_reports"), reports);
+        shared.host.add(shared.telemetry.counter("fleet_dropped_reports"), reports);
     }
 }

@@ -27,10 +27,7 @@ pub struct Portion {
 }
 
 pub fn is_shared(config: &Config) -> bool {
-    config
-        .ceiling
-        .as_ref()
-        .is_some_and(|ceiling| ceiling.scope == Some(Scope::Fleet))
+    config.ceiling.as_ref().is_some_and(|ceiling| ceiling.scope == Some(Scope::Fleet))
 }
 
 impl Portion {
@@ -45,14 +42,9 @@ impl Portion {
         let share = self.share.filter(|_| is_shared(config))?;
         let mut ceiling = config.ceiling.clone()?;
         for rate in [&mut ceiling.rate, &mut ceiling.min, &mut ceiling.max] {
-            *rate = rate.map(|rate| Rate {
-                count: rate.count * share,
-                ..rate
-            });
+            *rate = rate.map(|rate| Rate { count: rate.count * share, ..rate });
         }
-        ceiling.burst = ceiling
-            .burst
-            .map(|burst| (burst as f64 * share).round().max(1.0) as u64);
+        ceiling.burst = ceiling.burst.map(|burst| (burst as f64 * share).round().max(1.0) as u64);
         let narrowed = Config {
             shadow: config.shadow,
             ceiling: Some(ceiling),

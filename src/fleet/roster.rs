@@ -33,13 +33,7 @@ pub struct Roster {
 
 impl Roster {
     pub fn new(prefix: String) -> Self {
-        Self {
-            prefix,
-            groups: Vec::new(),
-            answered: false,
-            settled: 0.0,
-            bad_cap: false,
-        }
+        Self { prefix, groups: Vec::new(), answered: false, settled: 0.0, bad_cap: false }
     }
 
     /// Whether a ceiling is being divided, which needs frequent syncs.
@@ -67,11 +61,7 @@ impl Roster {
             .take(MAX_SHARED_CEILINGS)
         {
             let (gate, portion) = (governor.fingerprint, governor.portion);
-            self.groups.push(Group {
-                gate,
-                demand: portion.demand,
-                share: None,
-            });
+            self.groups.push(Group { gate, demand: portion.demand, share: None });
             keys.push(format!("{prefix}ceiling:{gate:016x}"));
             argument.extend_from_slice(bytes_of(&[portion.demand, portion.rate]));
         }
@@ -115,11 +105,7 @@ impl Roster {
         let (even, cap) = (1.0 / f64::from(view.replicas(fleet)), view.cap(now));
         for governor in governors {
             let old = governor.portion.share.unwrap_or(even);
-            let group = || {
-                self.groups
-                    .iter()
-                    .find(|group| group.gate == governor.fingerprint)
-            };
+            let group = || self.groups.iter().find(|group| group.gate == governor.fingerprint);
             let share =
                 match answered.then(|| group().and_then(|group| group.share).unwrap_or(even)) {
                     Some(share) if now < self.settled => share.min(old),

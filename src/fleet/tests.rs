@@ -12,11 +12,7 @@ use serde_json::json;
 fn in_fleet(env: &[(&str, &str)]) -> Proxy {
     let mut proxy = Proxy::default();
     for (name, value) in [("TIDEGATE_SECRET", "secret")].iter().chain(env) {
-        proxy
-            .host
-            .env
-            .borrow_mut()
-            .insert((*name).into(), value.as_bytes().into());
+        proxy.host.env.borrow_mut().insert((*name).into(), value.as_bytes().into());
     }
     let ceiling = json!({"scope": "fleet", "rate": 1e6});
     proxy.configure(
@@ -45,25 +41,13 @@ fn shares_add_up_to_one_and_cover_any_demand_that_fits() {
         let shares = demands.iter().map(|own| share(*own, members, demand, rate));
         assert_near(shares.clone().sum(), 1.0, 1e-4);
         assert!(
-            rate < 1.05 * demand
-                || shares
-                    .zip(&demands)
-                    .all(|(share, own)| share * rate >= *own)
+            rate < 1.05 * demand || shares.zip(&demands).all(|(share, own)| share * rate >= *own)
         );
     }
 }
 
 fn strange_reply(random: &mut fastrand::Rng) -> Vec<u8> {
-    let numbers = [
-        0.0,
-        -1.0,
-        1.0,
-        3.0,
-        1e300,
-        f64::NAN,
-        f64::INFINITY,
-        f64::NEG_INFINITY,
-    ];
+    let numbers = [0.0, -1.0, 1.0, 3.0, 1e300, f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
     let odd: [&[u8]; 6] = [
         b"$-7\r\n",
         b"$99999999999\r\n",
@@ -72,9 +56,7 @@ fn strange_reply(random: &mut fastrand::Rng) -> Vec<u8> {
         b"HTTP/1.1 200 OK\r\n",
         b"*1\r\n*1\r\n",
     ];
-    let values: Vec<f64> = (0..random.usize(..14))
-        .map(|_| numbers[random.usize(..8)])
-        .collect();
+    let values: Vec<f64> = (0..random.usize(..14)).map(|_| numbers[random.usize(..8)]).collect();
     let bytes: &[u8] = bytemuck::cast_slice(&values);
     match odd.get(random.usize(..24)) {
         Some(frame) => frame.to_vec(),
@@ -90,10 +72,7 @@ fn no_reply_however_strange_stops_the_limiter() {
         for _ in 0..4 {
             proxy.admits(ANN);
             proxy.run(0.5);
-            answer(
-                &proxy,
-                &[strange_reply(&mut random), strange_reply(&mut random)].concat(),
-            );
+            answer(&proxy, &[strange_reply(&mut random), strange_reply(&mut random)].concat());
         }
         proxy.run(0.5);
         let ceiling = proxy.upstream().ceiling.unwrap();
@@ -107,18 +86,10 @@ fn no_reply_however_strange_stops_the_limiter() {
 fn an_error_that_quotes_the_password_is_not_repeated() {
     let proxy = in_fleet(&[("TIDEGATE_REDIS_PASSWORD", "hunter2\n")]);
     assert!(
-        proxy.host.calls.borrow()[0]
-            .body
-            .starts_with(b"*2\r\n$4\r\nAUTH\r\n$7\r\nhunter2\r\n")
+        proxy.host.calls.borrow()[0].body.starts_with(b"*2\r\n$4\r\nAUTH\r\n$7\r\nhunter2\r\n")
     );
-    answer(
-        &proxy,
-        &b"-ERR unknown command, with args beginning with: 'hunter2'\r\n".repeat(3),
-    );
-    assert_eq!(
-        proxy.status().fleet.unwrap().problem.unwrap(),
-        "an unexpected reply"
-    );
+    answer(&proxy, &b"-ERR unknown command, with args beginning with: 'hunter2'\r\n".repeat(3));
+    assert_eq!(proxy.status().fleet.unwrap().problem.unwrap(), "an unexpected reply");
 }
 
 #[test]
@@ -128,10 +99,7 @@ fn reports_that_nobody_collects_are_bounded_and_counted() {
     for client in 0..12_000 {
         assert!(proxy.admits(&[(ID, &client.to_string())]));
         if client % 1_000 == 999 {
-            filter
-                .borrow_mut()
-                .limiter
-                .tick(&mut Vec::new(), proxy.now());
+            filter.borrow_mut().limiter.tick(&mut Vec::new(), proxy.now());
         }
     }
     let outbox = proxy.host.get(b"tidegate\0api\0fleet_outbox\0").unwrap().0;
@@ -156,24 +124,18 @@ fn only_requests_that_go_upstream_are_reported_and_for_every_client_they_name() 
     let ceiling = json!({"scope": "replica", "rate": 10, "burst": 2});
     proxy.update(json!({"client": {"rate": 50}, "ceiling": ceiling, "queue": {"max_length": 2}, "fleet": {"cluster": "redis"}}));
     proxy.run(2.0);
-    let sent: Vec<_> = (0..10)
-        .map(|_| proxy.open(&[(ID, "ann"), (ID, "bob")]))
-        .collect();
+    let sent: Vec<_> = (0..10).map(|_| proxy.open(&[(ID, "ann"), (ID, "bob")])).collect();
     let mut admitted = sent.iter().filter(|sent| sent.admitted()).count();
     let limiter = &mut proxy.roots[0].filter.borrow_mut().limiter;
     for _ in 0..4 {
         proxy.skip(0.1);
         let resolved = limiter.poll_queue(proxy.now());
-        admitted += resolved
-            .iter()
-            .filter(|(_, action)| matches!(action, Action::Continue(_)))
-            .count();
+        admitted +=
+            resolved.iter().filter(|(_, action)| matches!(action, Action::Continue(_))).count();
     }
     limiter.tick(&mut Vec::new(), proxy.now());
     let mut spent = Vec::new();
-    outbox::drain(&Shared::new(proxy.host.clone(), "api"), &mut |spend| {
-        spent.push(spend.spent)
-    });
+    outbox::drain(&Shared::new(proxy.host.clone(), "api"), &mut |spend| spent.push(spend.spent));
     assert!(sent.iter().any(|sent| sent.action == Action::Pause) && admitted < 10);
     assert_eq!(spent, [admitted as f64; 2]);
 }

@@ -45,11 +45,7 @@ impl View {
     }
 
     pub fn replicas(&self, fleet: &Fleet) -> u32 {
-        if self.replicas > 0 {
-            self.replicas
-        } else {
-            fleet.replicas()
-        }
+        if self.replicas > 0 { self.replicas } else { fleet.replicas() }
     }
 
     /// The operator's cap, while it lasts.

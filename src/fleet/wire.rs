@@ -71,10 +71,7 @@ impl Pipeline {
     }
 
     fn command(&mut self, words: &[&[u8]]) {
-        let words: Vec<_> = words
-            .iter()
-            .map(|word| BorrowedFrame::BulkString(word))
-            .collect();
+        let words: Vec<_> = words.iter().map(|word| BorrowedFrame::BulkString(word)).collect();
         let command = BorrowedFrame::Array(&words);
         let mut bytes = vec![0; command.encode_len(false)];
         if encode_borrowed(&mut bytes, &command, false).is_ok() {
@@ -99,15 +96,9 @@ impl Pipeline {
 
     /// The replies to a pipeline that began as this one does.
     pub fn replies<'a>(&self, body: &'a [u8]) -> Replies<'a> {
-        let mut replies = Replies {
-            rest: body,
-            login: None,
-        };
+        let mut replies = Replies { rest: body, login: None };
         if self.logs_in {
-            replies.login = replies
-                .next()
-                .err()
-                .filter(|problem| *problem != Problem::UNEXPECTED);
+            replies.login = replies.next().err().filter(|problem| *problem != Problem::UNEXPECTED);
         }
         replies
     }

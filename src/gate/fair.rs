@@ -123,20 +123,12 @@ impl Shares {
 
     /// How long there has been contention, if more than one party is in it.
     pub fn rivalry(&self, now: Seconds) -> Seconds {
-        if lately(self.last_rivalry, now) {
-            now - self.episode_start
-        } else {
-            0.0
-        }
+        if lately(self.last_rivalry, now) { now - self.episode_start } else { 0.0 }
     }
 
     /// The reach of the most deserving request there may be.
     pub fn top_reach(&self, now: Seconds) -> f64 {
-        if lately(self.critical.first_attempt_seen, now) {
-            2.0
-        } else {
-            1.0
-        }
+        if lately(self.critical.first_attempt_seen, now) { 2.0 } else { 1.0 }
     }
 
     fn allowance(&self, published: f64) -> f64 {
@@ -162,11 +154,7 @@ impl Shares {
         }
         self.last_claimant = claimant;
         let clock = self.clock(claim.priority);
-        *(if claim.retry {
-            &mut clock.retry_seen
-        } else {
-            &mut clock.first_attempt_seen
-        }) = now;
+        *(if claim.retry { &mut clock.retry_seen } else { &mut clock.first_attempt_seen }) = now;
     }
 
     pub fn standing(&mut self, claim: &Claim, limits: &Limits, now: Seconds) -> Standing {

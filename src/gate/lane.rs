@@ -55,13 +55,8 @@ impl Lane {
         initial: Limits,
         slow_after: Seconds,
     ) -> Self {
-        let view = View {
-            limits: initial,
-            load_elsewhere: 0.0,
-            contended: false,
-            lease: 0.0,
-            seen: 0.0,
-        };
+        let view =
+            View { limits: initial, load_elsewhere: 0.0, contended: false, lease: 0.0, seen: 0.0 };
         let key = Gate::key(shared, cluster);
         Self {
             shared: shared.clone(),
@@ -102,10 +97,7 @@ impl Lane {
             in_flight,
         };
         let (view, frontier) = Gate::update(&self.shared, &self.key, &self.initial, now, |gate| {
-            let previous = gate
-                .reports
-                .iter()
-                .position(|old| old.worker == self.worker);
+            let previous = gate.reports.iter().position(|old| old.worker == self.worker);
             if let Some(previous) = previous.map(|index| gate.reports.swap_remove(index)) {
                 gate.head.tokens += self.view.lease.min(previous.leased);
             }
@@ -130,19 +122,9 @@ impl Lane {
                 own.leased = lease;
                 gate.head.tokens -= lease;
             }
-            gate.reports
-                .retain(|report| report.in_flight > 0 || report.leased > 0.0);
+            gate.reports.retain(|report| report.in_flight > 0 || report.leased > 0.0);
             let contended = gate.head.shares.contended(now);
-            (
-                View {
-                    limits,
-                    load_elsewhere,
-                    contended,
-                    lease,
-                    seen: now,
-                },
-                gate.head.frontier,
-            )
+            (View { limits, load_elsewhere, contended, lease, seen: now }, gate.head.frontier)
         })?;
         self.unsettled = in_flight > 0 || view.lease > 0.0;
         self.view = view;
@@ -169,9 +151,7 @@ impl Lane {
             self.view.lease -= claim.cost;
         } else {
             let ticket = self.ticket(arrival.stream);
-            let counts = self
-                .traffic
-                .will_count(claim.client, arrival.endpoint, &self.view.limits);
+            let counts = self.traffic.will_count(claim.client, arrival.endpoint, &self.view.limits);
             self.sync(now, true, &mut |gate| {
                 decided = if gate.admit_freely(claim, now) {
                     (Verdict::Admit, None)
@@ -182,11 +162,7 @@ impl Lane {
                     (verdict, Some(standing))
                 };
                 // Other workers must see this request before they decide on theirs.
-                if let Some(own) = gate
-                    .reports
-                    .last_mut()
-                    .filter(|_| decided.0 == Verdict::Admit)
-                {
+                if let Some(own) = gate.reports.last_mut().filter(|_| decided.0 == Verdict::Admit) {
                     own.load += u32::from(counts);
                     own.in_flight += 1;
                 }
@@ -211,10 +187,7 @@ impl Lane {
 
     /// What has become of each of this worker's queued requests.
     pub fn poll_queue(&mut self, waiting: &[Arrival], now: Seconds) -> Vec<Verdict> {
-        let tickets: Vec<u64> = waiting
-            .iter()
-            .map(|arrival| self.ticket(arrival.stream))
-            .collect();
+        let tickets: Vec<u64> = waiting.iter().map(|arrival| self.ticket(arrival.stream)).collect();
         let mut verdicts = Vec::new();
         let polled = self.sync(now, false, &mut |gate| {
             gate.serve_queue(now);
@@ -235,23 +208,12 @@ impl Lane {
     /// Notes a request that goes upstream.
     pub fn start(&mut self, arrival: &Arrival, now: Seconds) -> Flight {
         self.unsettled = true;
-        let View {
-            limits,
-            load_elsewhere,
-            ..
-        } = &self.view;
+        let View { limits, load_elsewhere, .. } = &self.view;
         self.traffic.start(arrival, *load_elsewhere, limits, now)
     }
 
     pub fn finish(&mut self, stream: StreamId, flight: &Flight, outcome: Outcome, now: Seconds) {
-        self.traffic.finish(
-            stream,
-            flight,
-            outcome,
-            &self.view.limits,
-            self.slow_after,
-            now,
-        );
+        self.traffic.finish(stream, flight, outcome, &self.view.limits, self.slow_after, now);
         self.unsettled = true;
         if self.view.limits.load.is_finite() {
             self.sync(now, false, &mut |_| {});

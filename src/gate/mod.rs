@@ -53,11 +53,8 @@ impl Limits {
         let ceiling = config.ceiling.clone().unwrap_or_default();
         // Just enough that a late tick loses no tokens: any more would let clumps through.
         let smooth = config.queue.is_some() && ceiling.burst.is_none();
-        let burst = if smooth || rate.is_infinite() {
-            1.0 + rate * 0.01
-        } else {
-            ceiling.burst_at(rate)
-        };
+        let burst =
+            if smooth || rate.is_infinite() { 1.0 + rate * 0.01 } else { ceiling.burst_at(rate) };
         Self {
             rate,
             burst,
@@ -71,10 +68,7 @@ impl Limits {
     pub fn initial(config: &Config) -> Self {
         Self::at_rate(
             config,
-            config
-                .ceiling
-                .as_ref()
-                .map_or(f64::INFINITY, |ceiling| ceiling.start()),
+            config.ceiling.as_ref().map_or(f64::INFINITY, |ceiling| ceiling.start()),
         )
     }
 }
@@ -148,9 +142,7 @@ impl Head {
     fn reserve(&self, now: Seconds) -> f64 {
         let Limits { rate, burst, .. } = self.limits;
         let wanted = (rate * 0.1 * self.shares.top_reach(now)).max(8.0);
-        wanted
-            .min((burst - 1.0) / 2.0)
-            .min(rate * self.shares.rivalry(now))
+        wanted.min((burst - 1.0) / 2.0).min(rate * self.shares.rivalry(now))
     }
 }
 
@@ -160,16 +152,8 @@ impl Gate {
     }
 
     pub fn read(shared: &Shared, key: &[u8]) -> Self {
-        let Record {
-            head,
-            first,
-            second,
-        } = shared.read(key);
-        Self {
-            head,
-            reports: first,
-            waiters: second,
-        }
+        let Record { head, first, second } = shared.read(key);
+        Self { head, reports: first, waiters: second }
     }
 
     /// Brings the gate up to `now` and applies `change`. `initial` stands in for lapsed limits.
@@ -181,9 +165,7 @@ impl Gate {
         mut change: impl FnMut(&mut Self) -> R,
     ) -> Option<R> {
         let mut result = None;
-        Self::update_record(shared, key, initial, now, &mut |gate| {
-            result = Some(change(gate))
-        })?;
+        Self::update_record(shared, key, initial, now, &mut |gate| result = Some(change(gate)))?;
         result
     }
 
@@ -195,29 +177,16 @@ impl Gate {
         change: &mut dyn FnMut(&mut Self),
     ) -> Option<()> {
         shared.update(key, |record: &mut Record<Head, Report, Waiter>| {
-            let Record {
-                head,
-                first,
-                second,
-            } = std::mem::replace(record, Record::empty());
-            let mut gate = Self {
-                head,
-                reports: first,
-                waiters: second,
-            };
+            let Record { head, first, second } = std::mem::replace(record, Record::empty());
+            let mut gate = Self { head, reports: first, waiters: second };
             gate.advance(initial, now);
             change(&mut gate);
-            *record = Record {
-                head: gate.head,
-                first: gate.reports,
-                second: gate.waiters,
-            };
+            *record = Record { head: gate.head, first: gate.reports, second: gate.waiters };
         })
     }
 
     fn advance(&mut self, initial: &Limits, now: Seconds) {
-        self.reports
-            .retain(|report| now - report.stamp < LANE_EXPIRY);
+        self.reports.retain(|report| now - report.stamp < LANE_EXPIRY);
         let head = &mut self.head;
         if now > head.limits.valid_until {
             head.limits = *initial;
@@ -233,10 +202,7 @@ impl Gate {
 
     /// Leased tokens still count towards the burst.
     fn cap_tokens(&mut self) {
-        self.head.tokens = self
-            .head
-            .tokens
-            .min((self.head.limits.burst - self.leased()).max(0.0));
+        self.head.tokens = self.head.tokens.min((self.head.limits.burst - self.leased()).max(0.0));
     }
 
     pub fn publish(&mut self, limits: Limits) {
@@ -248,17 +214,11 @@ impl Gate {
     }
 
     pub fn load(&self) -> f64 {
-        self.reports
-            .iter()
-            .map(|report| f64::from(report.load))
-            .sum()
+        self.reports.iter().map(|report| f64::from(report.load)).sum()
     }
 
     pub fn in_flight(&self) -> u32 {
-        self.reports
-            .iter()
-            .map(|report| report.in_flight)
-            .fold(0, u32::saturating_add)
+        self.reports.iter().map(|report| report.in_flight).fold(0, u32::saturating_add)
     }
 
     pub fn mean_age(&self) -> Seconds {
@@ -292,12 +252,7 @@ impl Gate {
     fn admit_fairly(&mut self, claim: &Claim, now: Seconds) -> (Verdict, Standing) {
         let load = self.load();
         let head = &mut self.head;
-        let Limits {
-            rate,
-            burst,
-            allowance,
-            ..
-        } = head.limits;
+        let Limits { rate, burst, allowance, .. } = head.limits;
         let standing = head.shares.standing(claim, &head.limits, now);
         let kept = head.reserve(now) * (1.0 - standing.reach / head.shares.top_reach(now)).max(0.0);
         let short = (claim.cost + kept).min(burst) - head.tokens;

@@ -28,10 +28,7 @@ pub struct Waiter {
 
 impl Gate {
     pub fn queued(&self) -> usize {
-        self.waiters
-            .iter()
-            .filter(|waiter| waiter.state == WAITING)
-            .count()
+        self.waiters.iter().filter(|waiter| waiter.state == WAITING).count()
     }
 
     /// Gives the claim its fair place, and drops whoever can then not be served in time.
@@ -46,18 +43,12 @@ impl Gate {
         // New ids share their turns, so that a flood of them waits as one client.
         let client = if claim.attempts >= 3 { claim.client } else { 0 };
         let own = self.waiters.iter().filter(|waiter| waiter.client == client);
-        let round = own
-            .map(|waiter| waiter.round)
-            .fold(self.head.queue_round, f64::max)
-            + claim.step();
+        let round =
+            own.map(|waiter| waiter.round).fold(self.head.queue_round, f64::max) + claim.step();
         let behind = |other: &Waiter| {
             other.state == WAITING && (priority, other.round) > (other.priority, round)
         };
-        let place = self
-            .waiters
-            .iter()
-            .position(behind)
-            .unwrap_or(self.waiters.len());
+        let place = self.waiters.iter().position(behind).unwrap_or(self.waiters.len());
         let deadline = now + queue.max_wait();
         let waiter = Waiter {
             ticket,
@@ -87,12 +78,10 @@ impl Gate {
 
     /// Grants places at the head while there are tokens and room.
     pub(super) fn serve_queue(&mut self, now: Seconds) {
-        self.waiters
-            .retain(|waiter| now <= waiter.deadline + UNCOLLECTED);
+        self.waiters.retain(|waiter| now <= waiter.deadline + UNCOLLECTED);
         // Granting comes first, so that a late tick does not cost a waiter the turn it was promised.
         self.grant(now);
-        self.waiters
-            .retain(|waiter| now <= waiter.deadline || waiter.state == GRANTED);
+        self.waiters.retain(|waiter| now <= waiter.deadline || waiter.state == GRANTED);
     }
 
     fn grant(&mut self, now: Seconds) {
@@ -115,11 +104,7 @@ impl Gate {
 
     /// What has become of a ticket. A granted place is given up by this call.
     pub(super) fn collect(&mut self, ticket: u64) -> Verdict {
-        match self
-            .waiters
-            .iter()
-            .find(|waiter| waiter.ticket == ticket)
-            .map(|waiter| waiter.state)
+        match self.waiters.iter().find(|waiter| waiter.ticket == ticket).map(|waiter| waiter.state)
         {
             Some(WAITING) => Verdict::Wait,
             Some(_) => {

@@ -22,14 +22,7 @@ impl Moments {
             (load * load, latency * latency, load * latency);
         self.blend(
             1.0,
-            &Self {
-                count: 1.0,
-                load,
-                latency,
-                load_squared,
-                latency_squared,
-                product,
-            },
+            &Self { count: 1.0, load, latency, load_squared, latency_squared, product },
         );
     }
 
@@ -42,11 +35,7 @@ impl Moments {
     }
 
     fn mean(&self, sum: f64) -> f64 {
-        if self.count > 0.0 {
-            sum / self.count
-        } else {
-            0.0
-        }
+        if self.count > 0.0 { sum / self.count } else { 0.0 }
     }
 
     pub fn load(&self) -> f64 {
@@ -83,10 +72,7 @@ impl Moments {
         let slope = (self.mean(self.product) - self.load() * self.latency()) / spread;
         let residual = (self.latency_variance() - slope * slope * spread).max(0.0);
         let scale = self.load() / self.latency();
-        Some((
-            slope * scale,
-            (residual / spread / (self.count - 2.0)).sqrt() * scale,
-        ))
+        Some((slope * scale, (residual / spread / (self.count - 2.0)).sqrt() * scale))
     }
 }
 
@@ -101,9 +87,7 @@ impl Histogram {
     const FIRST: u32 = 0.0005f32.to_bits() >> Self::SHIFT;
 
     pub fn record(&mut self, latency: Seconds) {
-        let bin = ((latency as f32).to_bits() >> Self::SHIFT)
-            .saturating_sub(Self::FIRST)
-            .min(63);
+        let bin = ((latency as f32).to_bits() >> Self::SHIFT).saturating_sub(Self::FIRST).min(63);
         if let Some(count) = self.0.get_mut(bin as usize) {
             *count += 1.0;
         }
@@ -159,8 +143,8 @@ pub struct Counts {
     /// Every request that the upstream answered or failed.
     pub outcomes: f64,
     pub failures: f64,
- /// Prompt 4xx answers.
- pub declined: f64,
+    /// Prompt 4xx answers.
+    pub declined: f64,
     /// Outcomes that took longer than `latency_p95`.
     pub slow: f64,
     /// Outcomes of requests that later ones had long overtaken, such as long polls.

@@ -56,11 +56,7 @@ impl Habits {
     /// It takes three held requests to outweigh one prompt one.
     fn learn(&mut self, hash: u8, held: bool) {
         if let Some(score) = self.0.get_mut(usize::from(hash)) {
-            *score = if held {
-                (*score + 1).min(6)
-            } else {
-                (*score - 3).clamp(-6, -1)
-            };
+            *score = if held { (*score + 1).min(6) } else { (*score - 3).clamp(-6, -1) };
         }
     }
 }
@@ -157,10 +153,7 @@ impl Traffic {
         now: Seconds,
     ) {
         self.in_flight = self.in_flight.saturating_sub(1);
-        self.starts -= self
-            .counted
-            .remove(&stream)
-            .map_or(0.0, |flight| flight.start);
+        self.starts -= self.counted.remove(&stream).map_or(0.0, |flight| flight.start);
         if outcome == Outcome::Unsent {
             return;
         }
@@ -179,15 +172,11 @@ impl Traffic {
             return;
         }
         let spread = Spread {
-            clients: if flight.established {
-                1 << (flight.client % 63)
-            } else {
-                Spread::NEWCOMERS
-            },
+            clients: if flight.established { 1 << (flight.client % 63) } else { Spread::NEWCOMERS },
             endpoints: 1 << (flight.endpoint % 64),
         };
         samples.seen.add(spread);
- samples.counts.declined += f64::from(outcome == Outcome::Declined);
+        samples.counts.declined += f64::from(outcome == Outcome::Declined);
         if failed {
             samples.failed.record(flight.load, latency);
             samples.failing.add(spread);

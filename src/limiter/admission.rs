@@ -41,13 +41,7 @@ impl Admission {
         let tag_scope = self.tag_scope(lane);
         let (claim, quota) = (&mut self.arrival.claim, &mut self.quota);
         let cost = claim.cost;
-        for (done, id) in self
-            .aliases
-            .iter()
-            .copied()
-            .chain([claim.client])
-            .enumerate()
-        {
+        for (done, id) in self.aliases.iter().copied().chain([claim.client]).enumerate() {
             let charged = table.update(now, id, |client| {
                 if let Err(exceeded) = quota.charge(client, cost) {
                     // A refusal stores nothing, unless the buckets have yet to take up a new rate.
@@ -66,10 +60,9 @@ impl Admission {
             });
             let refusal = match charged.map(Result::flatten) {
                 Some(Ok(())) => continue,
-                Some(Err(Exceeded::Tokens { wait })) => Refusal {
-                    reason: Reason::Quota,
-                    wait: Some(wait),
-                },
+                Some(Err(Exceeded::Tokens { wait })) => {
+                    Refusal { reason: Reason::Quota, wait: Some(wait) }
+                }
                 Some(Err(Exceeded::InFlight)) => Refusal::briefly(Reason::ClientInFlight),
                 None => Refusal::briefly(Reason::Contention),
             };
@@ -91,18 +84,13 @@ impl Admission {
         now: Seconds,
     ) -> Result<Verdict, Refusal> {
         let decided = lane.admit(&self.arrival, queue, now);
-        let result = decided.map_or(Err(Refusal::briefly(Reason::Contention)), |(verdict, _)| {
-            accept(verdict)
-        });
+        let result = decided
+            .map_or(Err(Refusal::briefly(Reason::Contention)), |(verdict, _)| accept(verdict));
         let standing = decided.and_then(|(_, standing)| standing);
         if result.is_err() || standing.is_some() {
             let (scope, step) = (
                 self.tag_scope(lane),
-                if result.is_ok() {
-                    self.arrival.claim.step()
-                } else {
-                    0.0
-                },
+                if result.is_ok() { self.arrival.claim.step() } else { 0.0 },
             );
             let read = self.arrival.claim.tag;
             let note = |client: &mut Client| {
@@ -140,11 +128,7 @@ impl Admission {
     }
 
     fn clients(&self) -> impl Iterator<Item = ClientId> {
-        self.aliases
-            .iter()
-            .copied()
-            .chain([self.arrival.claim.client])
-            .filter(|_| self.charged)
+        self.aliases.iter().copied().chain([self.arrival.claim.client]).filter(|_| self.charged)
     }
 
     /// Tells the fleet what the request has spent. One that was refused spends nothing, but asks.
@@ -163,16 +147,14 @@ impl Admission {
     /// Frees the request's place under its client's cap.
     pub fn release(&self, table: &mut Table, now: Seconds) {
         if let Some(cap) = self.quota.in_flight {
-            self.clients()
-                .for_each(|id| table.edit(now, id, |client| cap.release(client)));
+            self.clients().for_each(|id| table.edit(now, id, |client| cap.release(client)));
         }
     }
 
     /// Vouches that the request is still in flight.
     pub fn renew(&mut self, table: &mut Table, now: Seconds) {
         if let Some(cap) = self.quota.in_flight {
-            self.clients()
-                .for_each(|id| table.edit(now, id, |client| cap.renew(client, now)));
+            self.clients().for_each(|id| table.edit(now, id, |client| cap.renew(client, now)));
             self.quota.in_flight = Some(cap.at(now));
         }
     }
@@ -181,10 +163,7 @@ impl Admission {
 pub fn accept(verdict: Verdict) -> Result<Verdict, Refusal> {
     match verdict {
         Verdict::Admit | Verdict::Wait => Ok(verdict),
-        Verdict::OverCeiling { wait } => Err(Refusal {
-            reason: Reason::Ceiling,
-            wait: Some(wait),
-        }),
+        Verdict::OverCeiling { wait } => Err(Refusal { reason: Reason::Ceiling, wait: Some(wait) }),
         Verdict::OverLoad => Err(Refusal::briefly(Reason::UpstreamInFlight)),
         Verdict::QueueFull => Err(Refusal::briefly(Reason::QueueFull)),
     }
@@ -198,10 +177,7 @@ fn note_standing(
     step: f64,
 ) {
     // If another worker has moved the tag since it was read, its step stands too.
-    let moved = client
-        .value(scope)
-        .filter(|tag| Some(*tag) != read)
-        .unwrap_or(0.0);
+    let moved = client.value(scope).filter(|tag| Some(*tag) != read).unwrap_or(0.0);
     client.set_value(scope, standing.tag.max(moved) + step, TAG_LASTS);
     if standing.established {
         client.attempts = ESTABLISHED;

@@ -33,11 +33,7 @@ fn charge(
     };
     let endpoint = path::endpoint(request.method(), request.path);
     let mut admission = Admission {
-        arrival: Arrival {
-            stream: id,
-            endpoint,
-            claim,
-        },
+        arrival: Arrival { stream: id, endpoint, claim },
         quota: std::mem::take(&mut treatment.quota),
         aliases: std::mem::take(&mut treatment.caller.aliases),
         charged: false,
@@ -70,15 +66,8 @@ impl Limiter {
             return Action::Continue(Ruling::PLAIN);
         };
         let (config, table) = (&self.policy.config, &mut self.table);
-        let (mut admission, charged) = charge(
-            id,
-            &request,
-            &mut treatment,
-            table,
-            lane,
-            self.fleet.as_ref(),
-            now,
-        );
+        let (mut admission, charged) =
+            charge(id, &request, &mut treatment, table, lane, self.fleet.as_ref(), now);
         let queue = config.queue.as_ref().filter(|_| !config.shadow);
         let verdict = charged.and_then(|()| admission.enter(table, lane, queue, now));
         if !matches!(verdict, Ok(Verdict::Wait)) {
@@ -88,15 +77,8 @@ impl Limiter {
         // A rule in shadow mode is tried on top of what is enforced, so it changes nothing.
         let trial = class.trial.filter(|_| verdict.is_ok()).map(|rule| {
             let mut treatment = self.policy.try_out(&request, rule, now);
-            let (trial, charged) = charge(
-                id,
-                &request,
-                &mut treatment,
-                table,
-                lane,
-                self.fleet.as_ref(),
-                now,
-            );
+            let (trial, charged) =
+                charge(id, &request, &mut treatment, table, lane, self.fleet.as_ref(), now);
             trial.report(self.fleet.as_mut(), charged.err(), now);
             (Box::new(trial), charged.err())
         });
@@ -106,15 +88,10 @@ impl Limiter {
 
         let mut stream = Stream {
             admission,
-            rule: if trial.is_some() {
-                class.trial
-            } else {
-                class.rule
-            },
+            rule: if trial.is_some() { class.trial } else { class.rule },
             trial,
-            ruling: refusal.map_or(Ruling::PLAIN, |refusal| {
-                Ruling(Decision::Shadowed, refusal.reason)
-            }),
+            ruling: refusal
+                .map_or(Ruling::PLAIN, |refusal| Ruling(Decision::Shadowed, refusal.reason)),
             lane: lane_index,
             flight: None,
             quota_rule: treatment.quota_rule,

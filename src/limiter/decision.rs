@@ -97,10 +97,7 @@ impl Counters {
 
     pub fn flush(&mut self, shared: &Shared) {
         if std::mem::take(&mut self.this_tick) > COUNTED_AT_ONCE {
-            for (counter, pending) in self
-                .counters
-                .values_mut()
-                .filter(|(_, pending)| *pending > 0)
+            for (counter, pending) in self.counters.values_mut().filter(|(_, pending)| *pending > 0)
             {
                 shared.host.add(*counter, std::mem::take(pending));
             }

@@ -21,10 +21,8 @@ impl Limiter {
         // A quota that is not enforced is not advertised.
         let silent =
             windows.is_empty() || config.shadow || quota_headers::shared_cache_may_store(headers);
-        let (policy, cost) = (
-            self.policy.rule_name(stream.quota_rule),
-            stream.admission.arrival.claim.cost,
-        );
+        let (policy, cost) =
+            (self.policy.rule_name(stream.quota_rule), stream.admission.arrival.claim.cost);
         let told = if silent {
             Vec::new()
         } else {
@@ -49,10 +47,7 @@ impl Limiter {
             return;
         };
         lane.finish(id, &flight, outcome, now);
-        if stream
-            .charges()
-            .all(|charge| charge.quota.in_flight.is_none())
-        {
+        if stream.charges().all(|charge| charge.quota.in_flight.is_none()) {
             self.streams.remove(&id);
         }
     }
@@ -74,12 +69,8 @@ impl Limiter {
         } else if let Some(place) = self.queued.iter().position(|queued| *queued == id) {
             self.queued.remove(place);
             lane.leave_queue(id, now);
-            stream
-                .charges()
-                .for_each(|charge| charge.refund(&mut self.table, now));
+            stream.charges().for_each(|charge| charge.refund(&mut self.table, now));
         }
-        stream
-            .charges()
-            .for_each(|charge| charge.release(&mut self.table, now));
+        stream.charges().for_each(|charge| charge.release(&mut self.table, now));
     }
 }

@@ -40,10 +40,7 @@ pub type Ranking = Record<Totals, Hitter>;
 
 fn fill(field: &mut [u8], text: &[u8]) {
     field.fill(0);
-    field
-        .iter_mut()
-        .zip(text)
-        .for_each(|(slot, byte)| *slot = *byte);
+    field.iter_mut().zip(text).for_each(|(slot, byte)| *slot = *byte);
 }
 
 fn text(field: &[u8]) -> String {
@@ -85,11 +82,7 @@ fn keep_top(hitters: &mut Vec<Hitter>, count: usize) {
 
 fn fade(ranking: &mut Ranking, now: Seconds) {
     let totals = &mut ranking.head;
-    let elapsed = if totals.stamp > 0.0 {
-        (now - totals.stamp).max(0.0)
-    } else {
-        1.0
-    };
+    let elapsed = if totals.stamp > 0.0 { (now - totals.stamp).max(0.0) } else { 1.0 };
     let keep = (-elapsed / FADE).exp();
     *totals = Totals {
         stamp: now.max(totals.stamp),
@@ -130,13 +123,8 @@ impl Sketch {
                 *votes -= weight;
                 return;
             }
-            (
-                *votes,
-                hitter.id,
-                hitter.digest,
-                hitter.requests,
-                hitter.rejected,
-            ) = (0, caller.id, caller.digest.0, 0.0, 0.0);
+            (*votes, hitter.id, hitter.digest, hitter.requests, hitter.rejected) =
+                (0, caller.id, caller.digest.0, 0.0, 0.0);
             fill(&mut hitter.source, caller.source.as_bytes());
             fill(&mut hitter.key, caller.shown.as_deref().unwrap_or_default());
         }
@@ -150,11 +138,7 @@ impl Sketch {
             return;
         }
         let mut winners = Vec::new();
-        for (votes, hitter) in self
-            .cells
-            .iter_mut()
-            .filter(|(_, hitter)| hitter.requests > 0.0)
-        {
+        for (votes, hitter) in self.cells.iter_mut().filter(|(_, hitter)| hitter.requests > 0.0) {
             winners.push(*hitter);
             (*votes, hitter.requests, hitter.rejected) = (0, 0.0, 0.0);
         }

@@ -37,11 +37,7 @@ impl Lanes {
             worker: shared.host.random(),
             initial: Limits::initial(config),
             slow_after: config.adapt.slow_after(),
-            per: config
-                .ceiling
-                .as_ref()
-                .map(|ceiling| ceiling.per)
-                .unwrap_or_default(),
+            per: config.ceiling.as_ref().map(|ceiling| ceiling.per).unwrap_or_default(),
             by_cluster: HashMap::new(),
             lanes: Vec::new(),
             relisted: Seconds::NEG_INFINITY,
@@ -51,11 +47,7 @@ impl Lanes {
     /// The lane of the current request.
     pub fn choose(&mut self) -> usize {
         let cluster = match self.per {
-            Per::Cluster => self
-                .shared
-                .host
-                .property(b"xds\0cluster_name")
-                .unwrap_or_default(),
+            Per::Cluster => self.shared.host.property(b"xds\0cluster_name").unwrap_or_default(),
             Per::Limiter => Vec::new(),
         };
         self.open(cluster)
@@ -67,20 +59,10 @@ impl Lanes {
         }
         let name = String::from_utf8_lossy(&cluster).into_owned();
         // A dynamic forward proxy makes a cluster for every host that its clients name.
-        let limit = if name.is_empty() {
-            usize::MAX
-        } else {
-            MAX_GATES
-        };
+        let limit = if name.is_empty() { usize::MAX } else { MAX_GATES };
         let remember = self.by_cluster.len() < limit.saturating_mul(2);
         let index = if remember && self.shared.add_name(GATES, &name, limit) || name.is_empty() {
-            let lane = Lane::new(
-                &self.shared,
-                &name,
-                self.worker,
-                self.initial,
-                self.slow_after,
-            );
+            let lane = Lane::new(&self.shared, &name, self.worker, self.initial, self.slow_after);
             self.lanes.push(Entry {
                 lane,
                 gate: fingerprint(&name),
@@ -106,11 +88,7 @@ impl Lanes {
     /// whether any lane is still busy.
     pub fn tick(&mut self, woken: &mut Vec<u64>, now: Seconds) -> bool {
         let mut busy = false;
-        for entry in self
-            .lanes
-            .iter_mut()
-            .filter(|entry| entry.lane.is_unsettled())
-        {
+        for entry in self.lanes.iter_mut().filter(|entry| entry.lane.is_unsettled()) {
             if now - entry.reminded >= REMIND_EVERY {
                 entry.reminded = now;
                 woken.push(entry.gate);
@@ -128,11 +106,7 @@ impl Lanes {
     /// A list of gates that was lost would leave the next controller none to govern.
     fn relist(&self) {
         let listed: HashSet<u64> = self.shared.names(GATES).iter().map(fingerprint).collect();
-        for entry in self
-            .lanes
-            .iter()
-            .filter(|entry| !listed.contains(&entry.gate))
-        {
+        for entry in self.lanes.iter().filter(|entry| !listed.contains(&entry.gate)) {
             self.shared.add_name(GATES, &entry.cluster, MAX_GATES + 1);
         }
     }

@@ -86,10 +86,7 @@ impl Limiter {
             shared: shared.clone(),
             table: Table::new(shared, config.table.clients()),
             lanes: Lanes::new(shared, &config),
-            fleet: config
-                .fleet
-                .as_ref()
-                .map(|fleet| Reporter::new(shared, fleet)),
+            fleet: config.fleet.as_ref().map(|fleet| Reporter::new(shared, fleet)),
             policy: Policy::new(config, secret, now),
             streams: HashMap::new(),
             queued: Vec::new(),

@@ -42,11 +42,7 @@ fn code_details(host: &dyn Host) -> Vec<u8> {
 }
 
 fn of_local_reply(details: &[u8]) -> Option<Outcome> {
-    let among = |starts: &[&str]| {
-        starts
-            .iter()
-            .any(|start| details.starts_with(start.as_bytes()))
-    };
+    let among = |starts: &[&str]| starts.iter().any(|start| details.starts_with(start.as_bytes()));
     (among(&TIMEOUTS).then_some(Outcome::TimedOut)).or(among(&FAILURES).then_some(Outcome::Failed))
 }
 

@@ -65,22 +65,15 @@ pub struct Policy {
 impl Policy {
     pub fn new(config: Rc<Config>, secret: Secret, since: Seconds) -> Self {
         let only_source = config.key_sources().next();
-        let overrides = config
-            .overrides
-            .iter()
-            .enumerate()
-            .filter_map(|(index, entry)| {
-                let source = fingerprint(entry.source.as_ref().or(only_source)?.label());
-                let digest = match &entry.key {
-                    Some(key) => secret.digest(key.as_bytes()),
-                    None => Digest(u64::from_str_radix(entry.digest.as_ref()?, 16).ok()?),
-                };
-                Some((digest.client(source), index))
-            });
-        let plans = config
-            .plans
-            .iter()
-            .flat_map(|plans| plans.terms.0.iter().enumerate());
+        let overrides = config.overrides.iter().enumerate().filter_map(|(index, entry)| {
+            let source = fingerprint(entry.source.as_ref().or(only_source)?.label());
+            let digest = match &entry.key {
+                Some(key) => secret.digest(key.as_bytes()),
+                None => Digest(u64::from_str_radix(entry.digest.as_ref()?, 16).ok()?),
+            };
+            Some((digest.client(source), index))
+        });
+        let plans = config.plans.iter().flat_map(|plans| plans.terms.0.iter().enumerate());
         Self {
             secret,
             since,
@@ -96,9 +89,7 @@ impl Policy {
                 .as_ref()
                 .map(|plans| Source::list(&plans.from))
                 .unwrap_or_default(),
-            plans: plans
-                .map(|(index, (name, _))| (name.as_bytes().to_vec(), index))
-                .collect(),
+            plans: plans.map(|(index, (name, _))| (name.as_bytes().to_vec(), index)).collect(),
             overrides: overrides.collect(),
             anonymous: fingerprint("anonymous"),
             preflight: fingerprint("preflight"),
@@ -117,24 +108,12 @@ impl Policy {
     pub fn classify(&self, request: &Request) -> Class {
         let mut exempt_paths = self.config.exempt_paths.iter();
         if exempt_paths.any(|path| path.as_bytes() == request.path) {
-            return Class {
-                rule: None,
-                trial: None,
-                exempt: true,
-            };
+            return Class { rule: None, trial: None, exempt: true };
         }
         let first = self.rules.find(request, true);
         let trial = first.filter(|_| self.rule(first).is_some_and(|rule| rule.shadow));
-        let rule = if trial.is_some() {
-            self.rules.find(request, false)
-        } else {
-            first
-        };
-        Class {
-            rule,
-            trial,
-            exempt: self.rule(rule).is_some_and(|rule| rule.exempt),
-        }
+        let rule = if trial.is_some() { self.rules.find(request, false) } else { first };
+        Class { rule, trial, exempt: self.rule(rule).is_some_and(|rule| rule.exempt) }
     }
 
     /// What a rule in shadow mode would add: only the limits that are its own.
@@ -148,10 +127,7 @@ impl Policy {
         if treatment.quota_rule.is_none() {
             treatment.quota.windows.clear();
         }
-        if self
-            .rule(Some(index))
-            .is_some_and(|rule| rule.max_in_flight.is_none())
-        {
+        if self.rule(Some(index)).is_some_and(|rule| rule.max_in_flight.is_none()) {
             treatment.quota.in_flight = None;
         }
         treatment
@@ -167,21 +143,11 @@ impl Policy {
         let (rule_sources, rule_scope) = index
             .and_then(|index| self.rule_keys.get(index))
             .map_or((&[][..], 0), |(keys, scope)| (keys, *scope));
-        let sources = if rule_sources.is_empty() {
-            &self.keys
-        } else {
-            rule_sources
-        };
+        let sources = if rule_sources.is_empty() { &self.keys } else { rule_sources };
         let preflight = request.is_preflight();
-        let found = if preflight {
-            None
-        } else {
-            key::find(sources, request)
-        };
-        let claim_resolved = sources
-            .iter()
-            .find(|source| source.reads_verified_claim())
-            .filter(|_| !preflight);
+        let found = if preflight { None } else { key::find(sources, request) };
+        let claim_resolved =
+            sources.iter().find(|source| source.reads_verified_claim()).filter(|_| !preflight);
         let claim_resolved = claim_resolved.map(|claim| {
             found.as_ref().is_some_and(|(source, _)| {
                 sources.element_offset(source) <= sources.element_offset(claim)
@@ -215,11 +181,7 @@ impl Policy {
         let own_buckets = own_rates || !rule_sources.is_empty();
         let quota = match terms {
             Some(_) => {
-                let cap_scope = if own.max_in_flight.is_some() {
-                    rule_scope
-                } else {
-                    0
-                };
+                let cap_scope = if own.max_in_flight.is_some() { rule_scope } else { 0 };
                 Quota::buckets(
                     if own_rates { &own } else { &inherited },
                     if own_buckets { rule_scope } else { 0 },
@@ -238,10 +200,7 @@ impl Policy {
             barred,
             quota,
             quota_rule: index.filter(|_| own_buckets || own.burst == Some(0)),
-            cost: rule
-                .and_then(|rule| rule.cost)
-                .filter(|_| !preflight)
-                .map_or(1.0, f64::from),
+            cost: rule.and_then(|rule| rule.cost).filter(|_| !preflight).map_or(1.0, f64::from),
             weight: own.weight.or(inherited.weight).unwrap_or(1.0),
             priority: own.priority.or(inherited.priority).unwrap_or_default(),
             claim_resolved,
@@ -252,9 +211,8 @@ impl Policy {
         let mut values = values.into_iter();
         let first = values.next().unwrap_or_default();
         let digest = self.secret.digest(&first);
-        let aliases = values
-            .map(|value| self.secret.digest(&value).client(source.fingerprint))
-            .collect();
+        let aliases =
+            values.map(|value| self.secret.digest(&value).client(source.fingerprint)).collect();
         Caller {
             id: digest.client(source.fingerprint),
             digest,
@@ -269,17 +227,11 @@ impl Policy {
         let config = &*self.config;
         let plan =
             key::find(&self.plan_sources, request).and_then(|(_, names)| match names.as_slice() {
-                [name] => config
-                    .plans
-                    .as_ref()?
-                    .terms
-                    .0
-                    .get(*self.plans.get(name.trim_ascii())?),
+                [name] => config.plans.as_ref()?.terms.0.get(*self.plans.get(name.trim_ascii())?),
                 _ => None,
             });
-        let terms = plan.map_or(config.client.terms(), |(_, plan)| {
-            plan.terms().over(config.client.terms())
-        });
+        let terms = plan
+            .map_or(config.client.terms(), |(_, plan)| plan.terms().over(config.client.terms()));
         let ids = std::iter::once(&caller.id).chain(&caller.aliases);
         let mut overrides = ids.filter_map(|id| config.overrides.get(*self.overrides.get(id)?));
         let applies = overrides.find(|entry| caller.aliases.is_empty() || entry.burst == Some(0));
@@ -289,12 +241,6 @@ impl Policy {
 
 impl Caller<'_> {
     fn nobody(id: ClientId, source: &'static str) -> Self {
-        Self {
-            id,
-            digest: Digest(0),
-            source,
-            shown: None,
-            aliases: Vec::new(),
-        }
+        Self { id, digest: Digest(0), source, shown: None, aliases: Vec::new() }
     }
 }

@@ -42,14 +42,8 @@ pub fn describe(dialect: Dialect, policy: &str, windows: &[Window], cost: f64) -
     match dialect {
         Dialect::None => Vec::new(),
         Dialect::Ietf => vec![
-            (
-                "ratelimit-policy",
-                named("\";q=", ";w=", &|w| (w.burst as u64, span(w))),
-            ),
-            (
-                "ratelimit",
-                named("\";r=", ";t=", &|w| (w.remaining(), reset(w, cost))),
-            ),
+            ("ratelimit-policy", named("\";q=", ";w=", &|w| (w.burst as u64, span(w)))),
+            ("ratelimit", named("\";r=", ";t=", &|w| (w.remaining(), reset(w, cost)))),
         ],
         Dialect::Envoy => {
             let policies = list(&|text, window| {
@@ -57,10 +51,7 @@ pub fn describe(dialect: Dialect, policy: &str, windows: &[Window], cost: f64) -
                 put(text, ";w=", span(window));
             });
             vec![
-                (
-                    "x-ratelimit-limit",
-                    format!("{}, {policies}", tightest.burst as u64),
-                ),
+                ("x-ratelimit-limit", format!("{}, {policies}", tightest.burst as u64)),
                 ("x-ratelimit-remaining", tightest.remaining().to_string()),
                 ("x-ratelimit-reset", reset(tightest, cost).to_string()),
             ]
@@ -71,10 +62,7 @@ pub fn describe(dialect: Dialect, policy: &str, windows: &[Window], cost: f64) -
                 "x-ratelimit-replenish-rate",
                 ((f64::from(tightest.rate) * 1e6).round() / 1e6).to_string(),
             ),
-            (
-                "x-ratelimit-burst-capacity",
-                (tightest.burst as u64).to_string(),
-            ),
+            ("x-ratelimit-burst-capacity", (tightest.burst as u64).to_string()),
             ("x-ratelimit-requested-tokens", (cost as u64).to_string()),
         ],
     }
@@ -103,30 +91,17 @@ fn span(window: &Window) -> u64 {
 /// The seconds until the next request fits or, if it does now, until the bucket is full.
 fn reset(window: &Window, cost: f64) -> u64 {
     let wait = window.wait_for(cost);
-    whole_seconds(if wait > 0.0 {
-        wait
-    } else {
-        window.owed / f64::from(window.rate)
-    })
+    whole_seconds(if wait > 0.0 { wait } else { window.owed / f64::from(window.rate) })
 }
 
 /// Whether the response invites a shared cache to store it, and so to show one client's quota to another.
 pub fn shared_cache_may_store(headers: Headers) -> bool {
     let says = |wanted: &[&str], whole: bool| {
-        let directives = headers
-            .all("cache-control")
-            .flat_map(|value| value.split(|byte| *byte == b','));
-        let mut names = directives.map(|text| {
-            if whole {
-                text
-            } else {
-                split_once(text, b'=').0
-            }
-        });
+        let directives =
+            headers.all("cache-control").flat_map(|value| value.split(|byte| *byte == b','));
+        let mut names = directives.map(|text| if whole { text } else { split_once(text, b'=').0 });
         names.any(|name| {
-            wanted
-                .iter()
-                .any(|word| name.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
+            wanted.iter().any(|word| name.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
         })
     };
     let has = |names: &[&str]| names.iter().any(|name| headers.get(name).is_some());

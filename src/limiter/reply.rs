@@ -30,10 +30,7 @@ pub struct Refusal {
 impl Refusal {
     /// For limits that lift at no known time.
     pub fn briefly(reason: Reason) -> Self {
-        Self {
-            reason,
-            wait: Some(1.0),
-        }
+        Self { reason, wait: Some(1.0) }
     }
 
     pub fn for_good(reason: Reason) -> Self {
@@ -58,11 +55,7 @@ impl Refused<'_> {
                 (&response.quota, Some("quota-exceeded"), "Quota exceeded")
             }
             Reason::MissingKey => (&response.missing_key, None, "The request has no client key"),
-            Reason::AmbiguousKey => (
-                &response.quota,
-                None,
-                "The request has too many client keys",
-            ),
+            Reason::AmbiguousKey => (&response.quota, None, "The request has too many client keys"),
             _ => (
                 &response.capacity,
                 Some("temporary-reduced-capacity"),
@@ -80,9 +73,8 @@ impl Refused<'_> {
             ("cache-control", "no-store"),
             ("x-envoy-ratelimited", "true"),
         ];
-        let mut headers: Vec<(Cow<str>, Cow<str>)> = fixed
-            .map(|(name, value)| (name.into(), value.into()))
-            .into();
+        let mut headers: Vec<(Cow<str>, Cow<str>)> =
+            fixed.map(|(name, value)| (name.into(), value.into())).into();
         let mut add = |name: &'static str, value: String| headers.push((name.into(), value.into()));
 
         // Jitter keeps the clients refused together from returning together.
@@ -97,8 +89,7 @@ impl Refused<'_> {
         if self.grpc {
             add(
                 "grpc-retry-pushback-ms",
-                wait.map_or(-1, |wait| (wait * 1e3).ceil().min(i32::MAX.into()) as i64)
-                    .to_string(),
+                wait.map_or(-1, |wait| (wait * 1e3).ceil().min(i32::MAX.into()) as i64).to_string(),
             );
         }
         for (name, value) in
@@ -134,10 +125,8 @@ impl Refused<'_> {
         let (base, kind) = kind.map_or(("about:", "blank"), |kind| (PROBLEM_TYPES, kind));
         let policies = match self.refusal.reason {
             Reason::Quota => {
-                let violated = self
-                    .windows
-                    .iter()
-                    .filter(|window| window.wait_for(self.cost) > 0.0);
+                let violated =
+                    self.windows.iter().filter(|window| window.wait_for(self.cost) > 0.0);
                 let names: Vec<_> = violated
                     .map(|window| {
                         let mut name = String::new();

@@ -14,9 +14,8 @@ impl Limiter {
     pub fn poll_queue(&mut self, now: Seconds) -> Vec<(StreamId, Action)> {
         let mut resolved = Vec::new();
         let streams = self.queued.iter().filter_map(|id| self.streams.get(id));
-        let mut unpolled: Vec<_> = streams
-            .map(|stream| (stream.lane, stream.admission.arrival))
-            .collect();
+        let mut unpolled: Vec<_> =
+            streams.map(|stream| (stream.lane, stream.admission.arrival)).collect();
         while let Some(&(index, _)) = unpolled.first() {
             let in_lane = unpolled.extract_if(.., |(lane, _)| *lane == index);
             let waiting: Vec<_> = in_lane.map(|(_, arrival)| arrival).collect();
@@ -37,17 +36,11 @@ impl Limiter {
         self.queued.retain(|queued| *queued != id);
         let mut stream = self.streams.remove(&id)?;
         if let Err(refusal) = admission::accept(verdict) {
-            stream
-                .charges()
-                .for_each(|charge| charge.refund(&mut self.table, now));
+            stream.charges().for_each(|charge| charge.refund(&mut self.table, now));
             return Some(self.reject(&stream, refusal));
         }
         stream.admission.report(self.fleet.as_mut(), None, now);
-        stream.flight = Some(
-            self.lanes
-                .get(stream.lane)?
-                .start(&stream.admission.arrival, now),
-        );
+        stream.flight = Some(self.lanes.get(stream.lane)?.start(&stream.admission.arrival, now));
         let ruling = match stream.ruling {
             Ruling::PLAIN => Ruling(Decision::Admitted, Reason::Queued),
             shadowed => shadowed,

@@ -58,12 +58,7 @@ impl Source {
         } else if let Some(claim) = &config.jwt_claim {
             let filter = "metadata\0filter_metadata\0envoy.filters.http.jwt_authn";
             Kind::VerifiedClaim(
-                format!(
-                    "{filter}\0{}\0{}",
-                    config.metadata_key(),
-                    claim.0.join("\0")
-                )
-                .into(),
+                format!("{filter}\0{}\0{}", config.metadata_key(), claim.0.join("\0")).into(),
             )
         } else if let Some(claim) = &config.unverified_jwt_claim {
             Kind::UnverifiedClaim(claim.0.clone())
@@ -82,12 +77,7 @@ impl Source {
             Kind::All(Self::list(&config.all))
         };
         let label = config.label();
-        Self {
-            kind,
-            fingerprint: fingerprint(&label),
-            label,
-            shown: config.shown(),
-        }
+        Self { kind, fingerprint: fingerprint(&label), label, shown: config.shown() }
     }
 
     pub fn reads_verified_claim(&self) -> bool {
@@ -98,62 +88,36 @@ impl Source {
     }
 
     fn values<'r>(&self, request: &Request<'r>) -> Values<'r> {
-        let property = |path: &[u8]| {
-            request
-                .host
-                .property(path)
-                .filter(|value| !value.is_empty())
-        };
+        let property = |path: &[u8]| request.host.property(path).filter(|value| !value.is_empty());
         match &self.kind {
-            Kind::Header(name) if name == "authorization" => distinct(
-                &mut request
-                    .authorizations()
-                    .map(|value| value.trim_ascii().into()),
-            ),
-            Kind::Header(name) => distinct(
-                &mut request
-                    .headers
-                    .all(name)
-                    .map(|value| value.trim_ascii().into()),
-            ),
+            Kind::Header(name) if name == "authorization" => {
+                distinct(&mut request.authorizations().map(|value| value.trim_ascii().into()))
+            }
+            Kind::Header(name) => {
+                distinct(&mut request.headers.all(name).map(|value| value.trim_ascii().into()))
+            }
             Kind::VerifiedClaim(path) => one(property(path).map(claim_text)),
             Kind::UnverifiedClaim(path) => {
                 let tokens = request.bearer_tokens().take(MAX_VALUES + 1);
                 distinct(
-                    &mut tokens
-                        .filter_map(|token| unverified_claim(token, path))
-                        .map(Into::into),
+                    &mut tokens.filter_map(|token| unverified_claim(token, path)).map(Into::into),
                 )
             }
-            Kind::Address {
-                ipv4_prefix,
-                ipv6_prefix,
-            } => one(request.address().and_then(|ip| {
-                network(
-                    ip,
-                    if ip.is_ipv4() {
-                        *ipv4_prefix
-                    } else {
-                        *ipv6_prefix
-                    },
-                )
+            Kind::Address { ipv4_prefix, ipv6_prefix } => one(request.address().and_then(|ip| {
+                network(ip, if ip.is_ipv4() { *ipv4_prefix } else { *ipv6_prefix })
             })),
             Kind::Peer => one(property(b"connection\0uri_san_peer_certificate")
                 .or_else(|| property(b"connection\0dns_san_peer_certificate"))
                 .or_else(|| property(b"connection\0subject_peer_certificate"))),
             Kind::Query(name) => {
-                let pairs = request
-                    .query
-                    .split(|byte| *byte == b'&')
-                    .map(|pair| split_once(pair, b'='));
+                let pairs =
+                    request.query.split(|byte| *byte == b'&').map(|pair| split_once(pair, b'='));
                 let named = pairs.filter(|(key, _)| form_decode(key) == name.as_bytes());
                 distinct(&mut named.map(|(_, value)| form_decode(value).into()))
             }
             Kind::Cookie(name) => {
-                let pairs = request
-                    .headers
-                    .all("cookie")
-                    .flat_map(|line| line.split(|byte| *byte == b';'));
+                let pairs =
+                    request.headers.all("cookie").flat_map(|line| line.split(|byte| *byte == b';'));
                 let named = pairs
                     .map(|pair| split_once(pair, b'='))
                     .filter(|(key, _)| key.trim_ascii() == name.as_bytes());
@@ -188,9 +152,7 @@ fn combine<'r>(parts: &[Source], request: &Request<'r>) -> Values<'r> {
     let mut keys = vec![Vec::new()];
     for part in parts {
         let values = part.values(request);
-        let pairs = keys
-            .iter()
-            .flat_map(|key| values.iter().map(move |value| (key, value)));
+        let pairs = keys.iter().flat_map(|key| values.iter().map(move |value| (key, value)));
         let joined = pairs.take(MAX_VALUES + 1).map(|(key, value)| {
             let mut key: Vec<u8> = key.clone();
             key.extend((!key.is_empty()).then_some(b'|'));
@@ -217,14 +179,9 @@ fn claim_text(value: Vec<u8>) -> Vec<u8> {
 
 fn unverified_claim(token: &[u8], path: &[String]) -> Option<Vec<u8>> {
     let payload = split_once(token.split(|byte| *byte == b'.').nth(1)?, b'=').0;
-    let json = base64::engine::general_purpose::URL_SAFE_NO_PAD
-        .decode(payload)
-        .ok()?;
+    let json = base64::engine::general_purpose::URL_SAFE_NO_PAD.decode(payload).ok()?;
     let claims: Value = serde_json::from_slice(&json).ok()?;
-    match path
-        .iter()
-        .try_fold(&claims, |value, name| value.get(name))?
-    {
+    match path.iter().try_fold(&claims, |value, name| value.get(name))? {
         Value::String(text) => Some(text.as_bytes().to_vec()),
         Value::Number(number) => Some(number.to_string().into()),
         Value::Bool(flag) => Some(flag.to_string().into()),
@@ -235,29 +192,18 @@ fn unverified_claim(token: &[u8], path: &[String]) -> Option<Vec<u8>> {
 fn network(ip: IpAddr, prefix: u8) -> Option<Vec<u8>> {
     let network = ipnet::IpNet::new(ip, prefix).ok()?.trunc();
     let single = prefix == network.max_prefix_len();
-    Some(
-        if single {
-            ip.to_string()
-        } else {
-            network.to_string()
-        }
-        .into(),
-    )
+    Some(if single { ip.to_string() } else { network.to_string() }.into())
 }
 
 fn form_decode(text: &[u8]) -> Vec<u8> {
-    let spaced: Vec<u8> = text
-        .iter()
-        .map(|byte| if *byte == b'+' { b' ' } else { *byte })
-        .collect();
+    let spaced: Vec<u8> =
+        text.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }).collect();
     percent_encoding::percent_decode(&spaced).collect()
 }
 
 /// Servers unquote and unescape cookies, so those spellings are the same key.
 fn cookie_value(text: &[u8]) -> Cow<'_, [u8]> {
     let text = text.trim_ascii();
-    let unquoted = text
-        .strip_prefix(b"\"")
-        .and_then(|rest| rest.strip_suffix(b"\""));
+    let unquoted = text.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
     percent_encoding::percent_decode(unquoted.unwrap_or(text)).into()
 }

@@ -16,10 +16,7 @@ pub struct Headers<'a>(pub &'a [(&'a [u8], &'a [u8])]);
 
 impl<'a> Headers<'a> {
     pub fn all(self, name: &str) -> impl Iterator<Item = &'a [u8]> {
-        self.0
-            .iter()
-            .filter(move |(key, _)| *key == name.as_bytes())
-            .map(|(_, value)| *value)
+        self.0.iter().filter(move |(key, _)| *key == name.as_bytes()).map(|(_, value)| *value)
     }
 
     pub fn get(self, name: &str) -> Option<&'a [u8]> {
@@ -46,14 +43,7 @@ impl<'a> Request<'a> {
     pub fn new(headers: Headers<'a>, host: &'a dyn Host) -> Self {
         let target = split_once(headers.get(":path").unwrap_or_default(), b'#').0;
         let (path, query) = split_once(target, b'?');
-        Self {
-            headers,
-            path,
-            query,
-            host,
-            address: OnceCell::new(),
-            route: OnceCell::new(),
-        }
+        Self { headers, path, query, host, address: OnceCell::new(), route: OnceCell::new() }
     }
 
     pub fn address(&self) -> Option<IpAddr> {
@@ -65,8 +55,7 @@ impl<'a> Request<'a> {
     }
 
     pub fn route(&self) -> &[u8] {
-        self.route
-            .get_or_init(|| self.host.property(b"xds\0route_name").unwrap_or_default())
+        self.route.get_or_init(|| self.host.property(b"xds\0route_name").unwrap_or_default())
     }
 
     pub fn method(&self) -> &'a [u8] {
@@ -79,32 +68,24 @@ impl<'a> Request<'a> {
     }
 
     pub fn is_grpc(&self) -> bool {
-        let kind = self
-            .headers
-            .get("content-type")
-            .and_then(|t| t.strip_prefix(b"application/grpc"));
+        let kind =
+            self.headers.get("content-type").and_then(|t| t.strip_prefix(b"application/grpc"));
         kind.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"+"))
     }
 
     pub fn is_retry(&self) -> bool {
-        self.headers
-            .number("x-envoy-attempt-count")
-            .is_some_and(|attempt| attempt > 1)
+        self.headers.number("x-envoy-attempt-count").is_some_and(|attempt| attempt > 1)
     }
 
     /// Envoy joins repeated Authorization headers with commas.
     pub fn authorizations(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.headers
-            .all("authorization")
-            .flat_map(|value| value.split(|byte| *byte == b','))
+        self.headers.all("authorization").flat_map(|value| value.split(|byte| *byte == b','))
     }
 
     pub fn bearer_tokens(&self) -> impl Iterator<Item = &'a [u8]> {
         self.authorizations().filter_map(|value| {
             let (scheme, token) = split_once(value.trim_ascii(), b' ');
-            scheme
-                .eq_ignore_ascii_case(b"bearer")
-                .then(|| token.trim_ascii())
+            scheme.eq_ignore_ascii_case(b"bearer").then(|| token.trim_ascii())
         })
     }
 }
@@ -112,8 +93,5 @@ impl<'a> Request<'a> {
 /// What is before and after the first `separator`; without one, everything is before.
 pub fn split_once(bytes: &[u8], separator: u8) -> (&[u8], &[u8]) {
     let mut parts = bytes.splitn(2, |byte| *byte == separator);
-    (
-        parts.next().unwrap_or_default(),
-        parts.next().unwrap_or_default(),
-    )
+    (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
 }

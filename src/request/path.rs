@@ -35,9 +35,7 @@ pub fn endpoint(method: &[u8], path: &[u8]) -> u8 {
     let words = words.filter(|word| word.len() <= 32 && !word.iter().any(u8::is_ascii_digit));
     let bytes = method.iter().chain(words.flatten());
     let hash = bytes.fold(0u32, |hash, byte| {
-        (hash ^ u32::from(*byte))
-            .wrapping_mul(0x9e37_79b1)
-            .rotate_left(5)
+        (hash ^ u32::from(*byte)).wrapping_mul(0x9e37_79b1).rotate_left(5)
     });
     (hash.wrapping_mul(0x9e37_79b1) >> 24) as u8
 }

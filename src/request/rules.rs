@@ -37,11 +37,7 @@ impl Rules {
         let host = host_name(request.headers.get(":authority").unwrap_or_default());
         let lower = normal.to_ascii_lowercase();
         // Envoy routes on the raw path unless told to normalise it, so either spelling counts.
-        let raw = if spelt_plainly {
-            Vec::new()
-        } else {
-            request.path.to_ascii_lowercase()
-        };
+        let raw = if spelt_plainly { Vec::new() } else { request.path.to_ascii_lowercase() };
         self.0.iter().position(|rule| {
             let on_path = any(&rule.prefixes, |prefix| match rule.exempt {
                 true => spelt_plainly && request.path.starts_with(prefix),
@@ -75,40 +71,28 @@ impl Matcher {
                 .as_ref()
                 .map(|h| (h.name.to_ascii_lowercase(), h.value.0.clone())),
             routes: conditions.route.0.clone(),
-            ranges: conditions
-                .address
-                .0
-                .iter()
-                .filter_map(|text| address_range(text))
-                .collect(),
+            ranges: conditions.address.0.iter().filter_map(|text| address_range(text)).collect(),
         }
     }
 
     fn matches(&self, request: &Request, host: &[u8]) -> bool {
-        any(&self.methods, |method| {
-            request.method().eq_ignore_ascii_case(method.as_bytes())
-        }) && any(&self.hosts, |pattern| match pattern.strip_prefix('*') {
-            Some(domain) => host.ends_with(domain.as_bytes()),
-            None => host == pattern.as_bytes(),
-        }) && self.header.as_ref().is_none_or(|(name, values)| {
-            request
-                .headers
-                .all(name)
-                .any(|sent| any(values, |value| sent == value.as_bytes()))
-        }) && any(&self.routes, |route| request.route() == route.as_bytes())
-            && any(&self.ranges, |range| {
-                request.address().is_some_and(|ip| range.contains(&ip))
+        any(&self.methods, |method| request.method().eq_ignore_ascii_case(method.as_bytes()))
+            && any(&self.hosts, |pattern| match pattern.strip_prefix('*') {
+                Some(domain) => host.ends_with(domain.as_bytes()),
+                None => host == pattern.as_bytes(),
             })
+            && self.header.as_ref().is_none_or(|(name, values)| {
+                request.headers.all(name).any(|sent| any(values, |value| sent == value.as_bytes()))
+            })
+            && any(&self.routes, |route| request.route() == route.as_bytes())
+            && any(&self.ranges, |range| request.address().is_some_and(|ip| range.contains(&ip)))
     }
 }
 
 /// The authority in lower case, without its port or a final dot.
 fn host_name(authority: &[u8]) -> Vec<u8> {
     let host = match authority.starts_with(b"[") {
-        true => authority
-            .split_inclusive(|byte| *byte == b']')
-            .next()
-            .unwrap_or_default(),
+        true => authority.split_inclusive(|byte| *byte == b']').next().unwrap_or_default(),
         false => split_once(authority, b':').0,
     };
     host.strip_suffix(b".").unwrap_or(host).to_ascii_lowercase()

@@ -12,9 +12,7 @@ const CLAIMS: &str = "metadata/filter_metadata/envoy.filters.http.jwt_authn";
 
 fn read<R>(proxy: &Proxy, config: Value, fields: Fields, with: fn(&Config, &Request) -> R) -> R {
     let config = Config::parse(config.to_string().as_bytes()).unwrap();
-    with_headers(fields, |headers| {
-        with(&config, &Request::new(headers, &*proxy.host))
-    })
+    with_headers(fields, |headers| with(&config, &Request::new(headers, &*proxy.host)))
 }
 
 fn keys_on(proxy: &Proxy, source: Value, fields: Fields) -> Vec<String> {
@@ -50,10 +48,7 @@ fn matches(conditions: Value, fields: Fields) -> bool {
 #[test]
 fn spellings_of_a_header_query_or_cookie_are_one_key() {
     let header = json!({"header": "X-Client-ID"});
-    assert_eq!(
-        keys(header.clone(), &[(ID, " ann\t"), (ID, "ann")]),
-        ["ann"]
-    );
+    assert_eq!(keys(header.clone(), &[(ID, " ann\t"), (ID, "ann")]), ["ann"]);
     assert!(keys(header, &[(ID, " ")]).is_empty());
     for path in ["/?k=a+b", "/?x=1&k=a%20b#k=c", "/?%6b=%61+b&kk=c&k="] {
         assert_eq!(keys(json!({"query": "k"}), &[(":path", path)]), ["a b"]);
@@ -74,10 +69,7 @@ fn addresses_are_envoys_and_grouped_by_prefix() {
     ] {
         proxy.set_property("source/address", peer);
         let forwarded = [("x-forwarded-for", "198.51.100.1")];
-        assert_eq!(
-            keys_on(&proxy, json!({"address": options}), &forwarded),
-            [key]
-        );
+        assert_eq!(keys_on(&proxy, json!({"address": options}), &forwarded), [key]);
     }
 }
 
@@ -88,10 +80,7 @@ fn a_verified_claim_comes_only_from_envoys_metadata() {
     assert!(keys_on(&proxy, json!({"jwt_claim": "sub"}), &fields).is_empty());
     proxy.set_property(&format!("{CLAIMS}/payload/sub"), "8 bytes!");
     proxy.set_property(&format!("{CLAIMS}/idp/org.v1/id"), 42f64.to_le_bytes());
-    assert_eq!(
-        keys_on(&proxy, json!({"jwt_claim": "sub"}), &fields),
-        ["8 bytes!"]
-    );
+    assert_eq!(keys_on(&proxy, json!({"jwt_claim": "sub"}), &fields), ["8 bytes!"]);
     let nested = json!({"jwt_claim": ["org.v1", "id"], "metadata_key": "idp"});
     assert_eq!(keys_on(&proxy, nested, &fields), ["42"]);
 }
@@ -103,10 +92,7 @@ fn an_unverified_claim_is_decoded_or_absent() {
     let token = bearer(json!({"org": {"id": 7}}));
     assert_eq!(claim(&token), ["7"]);
     assert_eq!(claim(&token.replace("Bearer", "bearer ")), ["7"]);
-    let (basic, list) = (
-        token.replace("Bearer", "Basic"),
-        bearer(json!({"org": {"id": []}})),
-    );
+    let (basic, list) = (token.replace("Bearer", "Basic"), bearer(json!({"org": {"id": []}})));
     for broken in ["Bearer", "Bearer a.b.c", "Bearer ..", &basic, &list] {
         assert!(claim(broken).is_empty(), "{broken}");
     }
@@ -148,10 +134,7 @@ fn repeating_the_key_buys_no_fresh_bucket() {
     assert!(!proxy.admits(&[ANN, BOB].concat()) && !proxy.admits(&[BOB, ANN].concat()));
     assert!(proxy.admits(BOB), "a refused request was charged");
     let many = ["c", "d", "e", "f", "g"].map(|key| (ID, key));
-    assert_eq!(
-        proxy.rejection(&many).details,
-        "tidegate_rejected_ambiguous_key"
-    );
+    assert_eq!(proxy.rejection(&many).details, "tidegate_rejected_ambiguous_key");
 }
 
 #[test]
@@ -178,16 +161,7 @@ fn requests_without_a_key_share_a_bucket_or_are_denied_or_allowed() {
 fn respell(rng: &mut fastrand::Rng, segments: &[&str]) -> String {
     let mut path = String::new();
     for segment in segments {
-        let separators = [
-            "/",
-            "//",
-            "/./",
-            "/x/../",
-            "/%2e/",
-            "%2F",
-            "\\",
-            "/x/%2E%2e/",
-        ];
+        let separators = ["/", "//", "/./", "/x/../", "/%2e/", "%2F", "\\", "/x/%2E%2e/"];
         path += separators[rng.usize(..separators.len())];
         for letter in segment.chars() {
             match rng.u8(..4) {
@@ -208,10 +182,7 @@ fn no_spelling_of_a_path_dodges_a_rule_or_earns_an_exemption() {
     ]);
     let (proxy, mut rng) = (Proxy::default(), fastrand::Rng::with_seed(1));
     let rule = |path: &str| rule_on(&proxy, &rules, &[(":path", path)]);
-    assert_eq!(
-        (rule("/public/a"), rule("/api?/api/export")),
-        (Some(0), None)
-    );
+    assert_eq!((rule("/public/a"), rule("/api?/api/export")), (Some(0), None));
     for _ in 0..300 {
         let path = respell(&mut rng, &["api", "Export", "7"]);
         assert_eq!(*normalise(path.as_bytes()), *b"/api/Export/7", "{path}");
@@ -224,9 +195,7 @@ fn no_spelling_of_a_path_dodges_a_rule_or_earns_an_exemption() {
 fn a_normal_path_has_no_dot_or_empty_segments_and_stays_as_it_is() {
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..3000 {
-        let pieces = [
-            "/", "/", ".", "..", "a", ";", "\\", "%2e", "%2f", "%5C", "é",
-        ];
+        let pieces = ["/", "/", ".", "..", "a", ";", "\\", "%2e", "%2f", "%5C", "é"];
         let rest = (0..rng.usize(..10)).map(|_| pieces[rng.usize(..pieces.len())]);
         let path = format!("/{}", rest.collect::<String>());
         let normal = String::from_utf8(normalise(path.as_bytes()).into()).unwrap();
@@ -259,11 +228,7 @@ fn every_condition_must_hold_and_any_of_its_values_may() {
         ("GET", ["b", "b"], false),
         ("POST", ["a", "bb"], false),
     ] {
-        let fields = [
-            (":method", method),
-            ("x-tier", tiers[0]),
-            ("x-tier", tiers[1]),
-        ];
+        let fields = [(":method", method), ("x-tier", tiers[0]), ("x-tier", tiers[1])];
         assert_eq!(matches(conditions.clone(), &fields), expected, "{fields:?}");
     }
 }

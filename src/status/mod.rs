@@ -22,13 +22,9 @@ const GONE: Seconds = 10.0;
 
 pub fn collect(host: &Rc<dyn Host>, now: Seconds) -> Status {
     let names = Shared::process_wide(host.clone()).names(LIMITERS);
-    let limiters = names
-        .into_iter()
-        .filter_map(|name| limiter(&Shared::new(host.clone(), &name), name, now));
-    Status {
-        version: crate::VERSION.into(),
-        limiters: limiters.collect(),
-    }
+    let limiters =
+        names.into_iter().filter_map(|name| limiter(&Shared::new(host.clone(), &name), name, now));
+    Status { version: crate::VERSION.into(), limiters: limiters.collect() }
 }
 
 fn finite(value: f64) -> Option<f64> {
@@ -50,26 +46,15 @@ fn limiter(shared: &Shared, name: String, now: Seconds) -> Option<LimiterStatus>
             requests: rounded(hitter.requests / ranking.head.span),
             rejected: rounded(hitter.rejected / ranking.head.span),
         };
-        heavy::top(&ranking.first, RANKED, score)
-            .iter()
-            .map(client)
-            .collect()
+        heavy::top(&ranking.first, RANKED, score).iter().map(client).collect()
     };
     let config = Config::parse(&shared.read_bytes(&board::config_key(shared))).unwrap_or_default();
     Some(LimiterStatus {
         name,
         shadow: config.shadow,
-        fleet: config
-            .fleet
-            .as_ref()
-            .map(|config| fleet(shared, config, now)),
+        fleet: config.fleet.as_ref().map(|config| fleet(shared, config, now)),
         controller: ControllerStatus {
-            run_by: if lease.is_service != 0 {
-                "service"
-            } else {
-                "filter"
-            }
-            .into(),
+            run_by: if lease.is_service != 0 { "service" } else { "filter" }.into(),
             age: rounded((now - lease.renewed).max(0.0)),
         },
         upstreams: shared
@@ -97,12 +82,8 @@ fn fleet(shared: &Shared, config: &Fleet, now: Seconds) -> FleetStatus {
 fn upstream(shared: &Shared, cluster: &str, now: Seconds) -> UpstreamStatus {
     let state = State::read(shared, cluster);
     let gate = Gate::read(shared, &Gate::key(shared, cluster));
-    let changes = state
-        .journal
-        .0
-        .iter()
-        .filter(|change| change.at > 0.0)
-        .map(|change| ChangeStatus {
+    let changes =
+        state.journal.0.iter().filter(|change| change.at > 0.0).map(|change| ChangeStatus {
             ago: rounded((now - change.at).max(0.0)),
             from: finite(change.from),
             to: finite(change.to),

@@ -59,11 +59,7 @@ pub fn entries(set: &[u8]) -> impl Iterator<Item = Entry<'_>> {
         let start = set.len() - rest.len();
         let head: Head = take(&mut rest)?;
         let meters = rest.split_off(..usize::from(head.meters) * size_of::<Meter>())?;
-        Some(Entry {
-            head,
-            meters,
-            place: start..set.len() - rest.len(),
-        })
+        Some(Entry { head, meters, place: start..set.len() - rest.len() })
     })
 }
 
@@ -100,9 +96,7 @@ impl Entry<'_> {
 
     /// The tokens the client owes, and its recent use.
     pub fn stake(&self, now: Seconds) -> (f64, f64) {
-        let meters = self
-            .meters()
-            .filter_map(|meter| meter.after(self.idle_for(now)));
+        let meters = self.meters().filter_map(|meter| meter.after(self.idle_for(now)));
         (meters.map(Meter::owed).sum(), self.recent_use(now))
     }
 }
@@ -135,9 +129,7 @@ impl Client {
             client.recent_use = entry.recent_use(now);
             client.attempts = entry.head.attempts;
             let age = client.idle_for;
-            client
-                .meters
-                .extend(entry.meters().map(|meter| (meter, age)));
+            client.meters.extend(entry.meters().map(|meter| (meter, age)));
         }
         client
     }
@@ -145,16 +137,11 @@ impl Client {
     pub(super) fn store(self, set: &mut Vec<u8>, place: Range<usize>) {
         let mut meters = self.meters;
         meters.retain_mut(|(meter, age)| {
-            meter
-                .after(*age)
-                .inspect(|now| *meter = *now)
-                .is_some_and(|now| now.value > 0.0)
+            meter.after(*age).inspect(|now| *meter = *now).is_some_and(|now| now.value > 0.0)
         });
         while meters.len() > MAX_METERS {
-            let least = meters
-                .iter()
-                .enumerate()
-                .min_by(|a, b| a.1.0.owed().total_cmp(&b.1.0.owed()));
+            let least =
+                meters.iter().enumerate().min_by(|a, b| a.1.0.owed().total_cmp(&b.1.0.owed()));
             meters.swap_remove(least.map_or(0, |(index, _)| index));
         }
         let head = Head {
@@ -177,18 +164,11 @@ impl Client {
     }
 
     fn find(&self, scope: u32) -> Option<(Meter, Seconds)> {
-        self.meters
-            .iter()
-            .copied()
-            .find(|(meter, _)| meter.scope == scope)
+        self.meters.iter().copied().find(|(meter, _)| meter.scope == scope)
     }
 
     fn put(&mut self, meter: Meter) {
-        match self
-            .meters
-            .iter_mut()
-            .find(|(old, _)| old.scope == meter.scope)
-        {
+        match self.meters.iter_mut().find(|(old, _)| old.scope == meter.scope) {
             Some(old) => *old = (meter, 0.0),
             None => self.meters.push((meter, 0.0)),
         }
@@ -211,26 +191,16 @@ impl Client {
     }
 
     pub fn set_owed(&mut self, scope: u32, rate: f32, owed: f64) {
-        self.put(Meter {
-            scope,
-            pace: rate,
-            value: owed,
-        });
+        self.put(Meter { scope, pace: rate, value: owed });
     }
 
     /// A value that has not lapsed.
     pub fn value(&self, scope: u32) -> Option<f64> {
-        self.find(scope)
-            .and_then(|(meter, age)| meter.after(age))
-            .map(|meter| meter.value)
+        self.find(scope).and_then(|(meter, age)| meter.after(age)).map(|meter| meter.value)
     }
 
     /// A value of zero or less is not kept.
     pub fn set_value(&mut self, scope: u32, value: f64, lasts: Seconds) {
-        self.put(Meter {
-            scope,
-            pace: -lasts as f32,
-            value,
-        });
+        self.put(Meter { scope, pace: -lasts as f32, value });
     }
 }

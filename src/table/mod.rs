@@ -125,11 +125,7 @@ impl Table {
                 .min_by(|a, b| a.0.total_cmp(&b.0));
             match least {
                 Some((_, idle, place)) if idle || set.len() > self.set_bytes => {
-                    *(if idle {
-                        &mut turnover.forgotten
-                    } else {
-                        &mut turnover.evicted
-                    }) += 1;
+                    *(if idle { &mut turnover.forgotten } else { &mut turnover.evicted }) += 1;
                     set.drain(place);
                     if set.len() <= self.set_bytes && !idle {
                         return;

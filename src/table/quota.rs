@@ -17,9 +17,7 @@ pub fn epoch(now: Seconds) -> u32 {
 
 /// Derives the scope of one meter from the scope of its rule.
 pub fn scope(rule: u32, part: u64) -> u32 {
-    ((part ^ u64::from(rule).rotate_left(17))
-        .wrapping_add(1)
-        .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    ((part ^ u64::from(rule).rotate_left(17)).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         >> 32) as u32
         ^ rule
 }
@@ -45,24 +43,13 @@ pub struct Window {
 impl Window {
     fn new(rule: u32, rate: Rate, burst: f64, period: Option<Seconds>) -> Self {
         let scope = scope(rule, period.map_or(0, |period| (period * 1e3) as u64));
-        Self {
-            scope,
-            rate: rate.per_second() as f32,
-            burst,
-            period,
-            owed: 0.0,
-            markup: 1.0,
-        }
+        Self { scope, rate: rate.per_second() as f32, burst, period, owed: 0.0, markup: 1.0 }
     }
 
     /// The time until `cost` tokens are there. A cost above the burst needs a full bucket.
     pub fn wait_for(&self, cost: f64) -> Seconds {
         let short = self.owed + cost.min(self.burst) - self.burst;
-        if short > ROUNDING {
-            short / f64::from(self.rate)
-        } else {
-            0.0
-        }
+        if short > ROUNDING { short / f64::from(self.rate) } else { 0.0 }
     }
 
     pub fn remaining(&self) -> u64 {
@@ -101,10 +88,7 @@ impl InFlightCap {
 
     /// This cap, for a request counted under the epoch of `now`.
     pub fn at(self, now: Seconds) -> Self {
-        Self {
-            epoch: epoch(now),
-            ..self
-        }
+        Self { epoch: epoch(now), ..self }
     }
 
     pub fn renew(&self, client: &mut Client, now: Seconds) {
@@ -136,9 +120,7 @@ impl Quota {
             Window::new(
                 rule,
                 rate,
-                terms
-                    .burst
-                    .map_or(rate.default_burst(), |burst| burst as f64),
+                terms.burst.map_or(rate.default_burst(), |burst| burst as f64),
                 None,
             )
         });
@@ -155,22 +137,14 @@ impl Quota {
 
     pub fn with_in_flight(self, limit: Option<u16>, rule: u32, now: Seconds) -> Self {
         Self {
-            in_flight: limit.map(|limit| InFlightCap {
-                rule,
-                limit,
-                epoch: epoch(now),
-            }),
+            in_flight: limit.map(|limit| InFlightCap { rule, limit, epoch: epoch(now) }),
             ..self
         }
     }
 
     pub fn charge(&mut self, client: &mut Client, cost: f64) -> Result<(), Exceeded> {
         self.read(client);
-        let wait = self
-            .windows
-            .iter()
-            .map(|window| window.wait_for(cost))
-            .fold(0.0, f64::max);
+        let wait = self.windows.iter().map(|window| window.wait_for(cost)).fold(0.0, f64::max);
         if wait > 0.0 {
             return Err(Exceeded::Tokens { wait });
         }
@@ -188,11 +162,8 @@ impl Quota {
 
     /// Moves buckets that were stored at another rate to this one. Says whether there were any.
     pub fn take_up_rates(&mut self, client: &mut Client) -> bool {
-        let changed = |window: &Window| {
-            client
-                .rate(window.scope)
-                .is_some_and(|rate| rate != window.rate)
-        };
+        let changed =
+            |window: &Window| client.rate(window.scope).is_some_and(|rate| rate != window.rate);
         let any = self.windows.iter().any(changed);
         if any {
             self.add(client, 0.0);

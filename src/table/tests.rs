@@ -91,10 +91,7 @@ fn a_flood_leaves_memory_flat_and_a_deep_debtor_in_debt() {
     assert_eq!(sizes[0], sizes[1]);
     assert!(sizes[1] as u64 * SETS <= 32_000_000);
     assert!(rig.charge(START, 0, 1.0).is_err());
-    let (kept, evicted) = (
-        rig.host.sum("table_clients"),
-        rig.host.sum("table_evictions"),
-    );
+    let (kept, evicted) = (rig.host.sum("table_clients"), rig.host.sum("table_evictions"));
     assert_eq!(kept + evicted, 2_000);
 }
 

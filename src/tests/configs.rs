@@ -44,9 +44,7 @@ fn with_no_service_one_root_controls_and_another_follows_it() {
     while !proxy.roots.is_empty() {
         proxy.run(2.0);
         let roots = proxy.roots.len();
-        proxy
-            .roots
-            .retain(|root| !root.filter.borrow().controller.holds_lease());
+        proxy.roots.retain(|root| !root.filter.borrow().controller.holds_lease());
         assert_eq!(proxy.roots.len(), roots - 1);
     }
     assert_eq!(proxy.faults("service_lost"), 0);

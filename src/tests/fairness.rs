@@ -36,11 +36,7 @@ fn offer(seed: u64, mut config: Value, flows: &[(&str, Fields, f64)]) -> Vec<(f6
 
 /// Water-filling: the max-min shares of clients given as (demand, weight).
 fn fair_shares(clients: &[(f64, f64)]) -> Vec<f64> {
-    let shares = |level: f64| {
-        clients
-            .iter()
-            .map(move |(wants, weight)| wants.min(level * weight))
-    };
+    let shares = |level: f64| clients.iter().map(move |(wants, weight)| wants.min(level * weight));
     let levels = (0..20_000).map(|step| f64::from(step) / 100.0);
     let level = levels.take_while(|level| shares(*level).sum::<f64>() <= CEILING);
     shares(level.last().unwrap()).collect()
@@ -56,9 +52,8 @@ fn clients_get_their_weighted_max_min_shares() {
         let overrides: Vec<_> = (names.iter().zip(clients))
             .map(|(key, (_, weight))| json!({"key": key, "weight": weight}))
             .collect();
-        let flows: Vec<(_, Fields, _)> = (names.iter().zip(clients))
-            .map(|(key, (wants, _))| (*key, &[][..], wants))
-            .collect();
+        let flows: Vec<(_, Fields, _)> =
+            (names.iter().zip(clients)).map(|(key, (wants, _))| (*key, &[][..], wants)).collect();
         let rates = offer(seed, json!({"overrides": overrides}), &flows);
         assert_near(rates.iter().map(|rate| rate.0).sum(), CEILING, 4.0);
         assert_eq!(rates[0].1, 0.0, "seed {seed} refused the quietest client");
@@ -79,11 +74,8 @@ fn critical_traffic_is_shed_last_and_sheddable_first() {
         {"key": "critical", "priority": "critical"},
         {"key": "sheddable", "priority": "sheddable"},
     ]});
-    let flows: [(_, Fields, _); 3] = [
-        ("critical", &[], 140.0),
-        ("normal", &[], 230.0),
-        ("sheddable", &[], 230.0),
-    ];
+    let flows: [(_, Fields, _); 3] =
+        [("critical", &[], 140.0), ("normal", &[], 230.0), ("sheddable", &[], 230.0)];
     let rates = offer(1, config, &flows);
     assert_eq!(rates[0].1, 0.0);
     assert_near(rates[1].0, 60.0, 3.0);

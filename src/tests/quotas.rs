@@ -109,13 +109,8 @@ fn an_override_wins_over_a_plan_and_a_plan_over_the_default() {
         ],
     });
     let proxy = Proxy::new(2, config);
-    let admitted = [
-        ("a", "free"),
-        ("b", "pro"),
-        ("big", "pro"),
-        ("barred", "pro"),
-    ]
-    .map(|(key, plan)| proxy.burst(20, &[(ID, key), ("x-plan", plan)]));
+    let admitted = [("a", "free"), ("b", "pro"), ("big", "pro"), ("barred", "pro")]
+        .map(|(key, plan)| proxy.burst(20, &[(ID, key), ("x-plan", plan)]));
     assert_eq!(admitted, [2, 5, 9, 0]);
 }
 
@@ -136,11 +131,7 @@ fn shadow_mode_counts_what_it_would_refuse() {
     let config = json!({"shadow": true, "client": {"rate": 4}, "ceiling": {"rate": 6}});
     let proxy = Proxy::new(2, config);
     assert_eq!((proxy.burst(10, ANN), proxy.burst(4, BOB)), (10, 4));
-    let shadowed = |reason| {
-        proxy
-            .host
-            .sum(&format!("decision.shadowed.reason.{reason}"))
-    };
+    let shadowed = |reason| proxy.host.sum(&format!("decision.shadowed.reason.{reason}"));
     assert_eq!((shadowed("quota"), shadowed("ceiling")), (6, 2));
 }
 

@@ -84,12 +84,7 @@ fn a_keys_first_request_is_counted_once() {
 #[test]
 fn the_ceilings_burst_is_exact_however_workers_interleave() {
     for seed in 0..8 {
-        let race = race(
-            seed,
-            json!({"ceiling": {"rate": 100, "burst": 300}}),
-            5,
-            400,
-        );
+        let race = race(seed, json!({"ceiling": {"rate": 100, "burst": 300}}), 5, 400);
         assert_eq!(race.admitted.get(), 300, "seed {seed}");
     }
 }
@@ -111,10 +106,7 @@ fn requests_that_the_ceiling_refuses_in_a_race_cost_no_quota() {
 #[test]
 fn endless_lost_races_end_in_a_refusal() {
     const RIVALS: usize = 5_000;
-    for config in [
-        json!({"client": {"rate": 1000}}),
-        json!({"ceiling": {"rate": 1000}}),
-    ] {
+    for config in [json!({"client": {"rate": 1000}}), json!({"ceiling": {"rate": 1000}})] {
         let proxy = Proxy::new(1, config);
         assert!(proxy.admits(ANN));
         proxy.skip(1.0);

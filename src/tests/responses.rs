@@ -49,19 +49,14 @@ fn retry_after_is_never_early_and_its_jitter_is_bounded() {
         let replies = [(); 50].map(|()| proxy.rejection(GRPC));
         let latest = wait + (wait / 5.0).max(1.0);
         for reply in &replies {
-            let (seconds, pushback) = (
-                number(reply, "retry-after"),
-                number(reply, "grpc-retry-pushback-ms") / 1e3,
-            );
+            let (seconds, pushback) =
+                (number(reply, "retry-after"), number(reply, "grpc-retry-pushback-ms") / 1e3);
             assert!((wait..=latest).contains(&seconds), "{seconds}");
             assert!((wait..=latest + 0.01).contains(&pushback), "{pushback}");
         }
         let told = replies.map(|reply| number(&reply, "grpc-retry-pushback-ms") / 1e3);
         let soonest = told.into_iter().fold(f64::INFINITY, f64::min);
-        assert!(
-            told.iter()
-                .any(|late| late - soonest > (latest - wait) / 2.0)
-        );
+        assert!(told.iter().any(|late| late - soonest > (latest - wait) / 2.0));
         proxy.skip(soonest);
         assert!(proxy.admits(ANN));
     }
@@ -84,12 +79,9 @@ fn each_dialect_describes_the_clients_own_quota() {
         "x-ratelimit-burst-capacity: 100",
         "x-ratelimit-requested-tokens: 1",
     ];
-    for (dialect, expected) in [
-        ("ietf", &ietf[..]),
-        ("envoy", &envoy),
-        ("spring", &spring),
-        ("none", &[]),
-    ] {
+    for (dialect, expected) in
+        [("ietf", &ietf[..]), ("envoy", &envoy), ("spring", &spring), ("none", &[])]
+    {
         let config = json!({
             "client": {"rate": 50, "burst": 100, "windows": ["1000/h"]},
             "ceiling": {"rate": 7},

@@ -22,10 +22,8 @@ pub const BOB: Fields = &[(ID, "bob")];
 pub type Fields<'a> = &'a [(&'a str, &'a str)];
 
 pub fn with_headers<R>(fields: Fields, read: impl FnOnce(Headers) -> R) -> R {
-    let pairs: Vec<_> = fields
-        .iter()
-        .map(|(name, value)| (name.as_bytes(), value.as_bytes()))
-        .collect();
+    let pairs: Vec<_> =
+        fields.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect();
     read(Headers(&pairs))
 }
 

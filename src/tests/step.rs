@@ -12,15 +12,8 @@ pub struct Interval {
     failed: usize,
 }
 
-const HEALTHY: Interval = Interval {
-    requests: 100,
-    slow: 0,
-    failed: 0,
-};
-pub const SLOW: Interval = Interval {
-    slow: 100,
-    ..HEALTHY
-};
+const HEALTHY: Interval = Interval { requests: 100, slow: 0, failed: 0 };
+pub const SLOW: Interval = Interval { slow: 100, ..HEALTHY };
 
 pub fn stepping() -> serde_json::Value {
     json!({
@@ -88,11 +81,7 @@ fn a_bad_interval_resets_the_streak_and_a_thin_one_changes_nothing() {
     assert_ceilings(&proxy, HEALTHY, &[500.0; 4]);
     assert_ceilings(&proxy, SLOW, &[425.0]);
     assert_ceilings(&proxy, HEALTHY, &[425.0; 5]);
-    let thin = Interval {
-        requests: 19,
-        slow: 19,
-        failed: 0,
-    };
+    let thin = Interval { requests: 19, slow: 19, failed: 0 };
     assert_ceilings(&proxy, thin, &[425.0]);
     assert_ceilings(&proxy, HEALTHY, &[446.25]);
 }
@@ -108,11 +97,7 @@ fn a_signal_must_exceed_its_threshold() {
         (18, 18, 0, 500.0),
         (19, 19, 0, 425.0),
     ] {
-        let interval = Interval {
-            requests,
-            slow,
-            failed,
-        };
+        let interval = Interval { requests, slow, failed };
         assert_ceilings(&started(), interval, &[ceiling]);
     }
 }

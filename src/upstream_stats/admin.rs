@@ -71,9 +71,7 @@ fn any_of<'a>(names: impl Iterator<Item = &'a str>) -> String {
 /// A cluster's name as Envoy writes it in stats, less the `;` that Istio may end it with.
 pub fn stat_name(name: &str) -> String {
     let name = name.trim_matches('.').trim_end_matches(';');
-    name.replace("://", "_")
-        .replace(":/", "_")
-        .replace(":", "_")
+    name.replace("://", "_").replace(":/", "_").replace(":", "_")
 }
 
 #[derive(Deserialize)]
@@ -110,10 +108,7 @@ struct Quantile {
 /// Splits `cluster.NAME.upstream_STAT`.
 fn cluster_stat(name: &str) -> Option<(&str, &str)> {
     let (cluster, stat) = name.strip_prefix("cluster.")?.rsplit_once('.')?;
-    Some((
-        cluster.trim_end_matches(';'),
-        stat.strip_prefix("upstream_")?,
-    ))
+    Some((cluster.trim_end_matches(';'), stat.strip_prefix("upstream_")?))
 }
 
 /// The samples in a `/stats` reply, by [`stat_name`].

@@ -22,10 +22,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(name: &str) -> Self {
-        Self {
-            stat_name: stat_name(name),
-            ..Self::default()
-        }
+        Self { stat_name: stat_name(name), ..Self::default() }
     }
 
     pub fn learn(&mut self, setting: &str, value: &str) {

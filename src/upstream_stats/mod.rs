@@ -93,12 +93,7 @@ impl StatsReader {
         let idle = !self.filter_is_busy && !self.saw_traffic && self.problem.is_none();
         if now
             < self.answered
-                + self.took
-                    * if idle {
-                        IDLE_REST_PER_BUSY_SECOND
-                    } else {
-                        REST_PER_BUSY_SECOND
-                    }
+                + self.took * if idle { IDLE_REST_PER_BUSY_SECOND } else { REST_PER_BUSY_SECOND }
         {
             return;
         }
@@ -124,11 +119,7 @@ impl StatsReader {
             body: Vec::new(),
             timeout: TIMEOUT,
         });
-        self.pending = token.map(|token| Pending {
-            query,
-            token,
-            started: now,
-        });
+        self.pending = token.map(|token| Pending { query, token, started: now });
         if token.is_none() {
             self.fail(format!("Envoy has no cluster {:?}", config.admin_cluster));
         }

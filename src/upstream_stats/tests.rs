@@ -17,10 +17,7 @@ struct Rig {
 
 impl Rig {
     fn watching(cluster: &str) -> Self {
-        Self {
-            clusters: vec![cluster.into()],
-            ..Self::default()
-        }
+        Self { clusters: vec![cluster.into()], ..Self::default() }
     }
 
     /// One tick; the token and decoded path of the call it started.
@@ -78,19 +75,9 @@ fn counts_each_failure_once_from_the_first_sample_on() {
     let mut rig = Rig::watching("api");
     let first = rig.read(stats("api", &[("rq_completed", 900), ("rq_5xx", 800)]));
     assert_eq!(first, Some(Reading::default()));
-    let later = [
-        ("rq_completed", 1000),
-        ("rq_5xx", 810),
-        ("rq_timeout", 3),
-        ("rq_pending_overflow", 2),
-    ];
-    let expected = Reading {
-        span: 1.0,
-        completed: 100,
-        failed: 10,
-
-        ..Reading::default()
-    };
+    let later =
+        [("rq_completed", 1000), ("rq_5xx", 810), ("rq_timeout", 3), ("rq_pending_overflow", 2)];
+    let expected = Reading { span: 1.0, completed: 100, failed: 10, ..Reading::default() };
     assert_eq!(rig.read(stats("api", &later)), Some(expected));
     assert_eq!(rig.reader.take("api"), None);
 }
@@ -108,12 +95,7 @@ fn a_counter_reset_counts_from_zero_and_a_gap_counts_nothing() {
 #[test]
 fn a_flush_window_is_reported_once() {
     let mut rig = Rig::watching("api");
-    let windows = [
-        (5, Some(250.0)),
-        (5, Some(250.0)),
-        (10, Some(250.0)),
-        (15, None),
-    ];
+    let windows = [(5, Some(250.0)), (5, Some(250.0)), (10, Some(250.0)), (15, None)];
     let seen = windows.map(|(uptime, p95)| rig.read(window(uptime, p95)).unwrap().p95);
     assert_eq!(seen, [Some(0.25), None, Some(0.25), None]);
 }
@@ -162,11 +144,7 @@ fn saturation_uses_concurrency_or_the_tightest_real_limit() {
              api::default_priority::max_requests::{requests}\n\
              api::high_priority::max_requests::1\n"
         );
-        let load = [
-            ("rq_active", 8),
-            ("rq_pending_active", 2),
-            ("cx_http1_total", http1),
-        ];
+        let load = [("rq_active", 8), ("rq_pending_active", 2), ("cx_http1_total", http1)];
         rig.read(stats("api", &load));
         assert_eq!(rig.read(stats("api", &load)).unwrap().saturation, expected);
     }

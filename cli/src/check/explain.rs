@@ -37,9 +37,7 @@ fn clients(config: &Config) -> Vec<String> {
     let base = client.terms();
     let anonymous = terms(client.anonymous.terms().over(base));
     if client.key.is_empty() {
-        return vec![format!(
-            "Clients are not told apart: all are `anonymous`, with {anonymous}."
-        )];
+        return vec![format!("Clients are not told apart: all are `anonymous`, with {anonymous}.")];
     }
     let mut lines = vec![
         format!("A client is named by {}.", sources(&client.key)),
@@ -58,10 +56,7 @@ fn clients(config: &Config) -> Vec<String> {
         },
     ];
     if let Some(plans) = &config.plans {
-        lines.push(format!(
-            "A client's plan is named by {}.",
-            sources(&plans.from)
-        ));
+        lines.push(format!("A client's plan is named by {}.", sources(&plans.from)));
         let plan = |(name, plan): &(String, Plan)| {
             format!("Plan `{name}` gets {}.", terms(plan.terms().over(base)))
         };
@@ -86,19 +81,13 @@ fn source(key: &KeySource) -> String {
     } else if let Some(claim) = &key.jwt_claim {
         format!("the verified JWT claim `{}`", claim.0.join(" > "))
     } else if let Some(claim) = &key.unverified_jwt_claim {
-        format!(
-            "the JWT claim `{}` (unverified: callers can forge it)",
-            claim.0.join(" > ")
-        )
+        format!("the JWT claim `{}` (unverified: callers can forge it)", claim.0.join(" > "))
     } else if let Some(name) = &key.query {
         format!("the query parameter `{name}`")
     } else if let Some(name) = &key.cookie {
         format!("the cookie `{name}`")
     } else if let Some(address) = &key.address {
-        let (v4, v6) = (
-            address.ipv4_prefix.unwrap_or(32),
-            address.ipv6_prefix.unwrap_or(64),
-        );
+        let (v4, v6) = (address.ipv4_prefix.unwrap_or(32), address.ipv6_prefix.unwrap_or(64));
         format!("its address (IPv4 /{v4}, IPv6 /{v6})")
     } else if key.peer_identity {
         "its mTLS identity".into()
@@ -118,9 +107,7 @@ fn quota(terms: Terms) -> Option<String> {
         return Some("nothing (blocked)".into());
     }
     let sustained = terms.rate.map(|sustained| {
-        let burst = terms
-            .burst
-            .map_or(sustained.default_burst(), |burst| burst as f64);
+        let burst = terms.burst.map_or(sustained.default_burst(), |burst| burst as f64);
         format!("{} in bursts of up to {burst}", rate(sustained))
     });
     let windows = terms.windows.unwrap_or_default().iter().copied().map(rate);
@@ -130,13 +117,9 @@ fn quota(terms: Terms) -> Option<String> {
 
 fn extras(terms: Terms) -> impl Iterator<Item = String> {
     let extras = [
-        terms
-            .max_in_flight
-            .map(|most| format!("at most {most} in flight")),
+        terms.max_in_flight.map(|most| format!("at most {most} in flight")),
         terms.weight.map(|weight| format!("weight {weight}")),
-        terms
-            .priority
-            .map(|priority| format!("{priority:?} priority").to_lowercase()),
+        terms.priority.map(|priority| format!("{priority:?} priority").to_lowercase()),
     ];
     extras.into_iter().flatten()
 }
@@ -156,12 +139,7 @@ fn rule(rule: &Rule, config: &Config) -> String {
     if effects.is_empty() {
         effects.push("the client's usual terms".into());
     }
-    format!(
-        "Rule `{}` ({}): {}.",
-        rule.name,
-        conditions(&rule.matches),
-        effects.join("; ")
-    )
+    format!("Rule `{}` ({}): {}.", rule.name, conditions(&rule.matches), effects.join("; "))
 }
 
 fn conditions(matches: &Match) -> String {
@@ -181,11 +159,7 @@ fn conditions(matches: &Match) -> String {
         (matches.header.iter())
             .map(|header| format!("header `{}`", header.name.to_ascii_lowercase())),
     );
-    if parts.is_empty() {
-        "every request".into()
-    } else {
-        parts.join(", ")
-    }
+    if parts.is_empty() { "every request".into() } else { parts.join(", ") }
 }
 
 fn capacity(config: &Config) -> Vec<String> {
@@ -218,10 +192,7 @@ fn capacity(config: &Config) -> Vec<String> {
         lines.push(adaptation(adapt));
     }
     lines.extend(config.queue.iter().map(|queue| {
-        let (length, wait) = (
-            count(queue.max_length(), "request"),
-            duration(queue.max_wait()),
-        );
+        let (length, wait) = (count(queue.max_length(), "request"), duration(queue.max_wait()));
         format!("Up to {length} may wait up to {wait} for room under the ceiling.")
     }));
     lines
@@ -252,18 +223,11 @@ fn status(rejection: &Rejection) -> u16 {
 }
 
 fn replies_and_reach(config: &Config) -> Vec<String> {
-    let (quota, capacity) = (
-        status(&config.response.quota),
-        status(&config.response.capacity),
-    );
-    let mut lines = vec![format!(
-        "A request over quota gets {quota}; one over the ceiling gets {capacity}."
-    )];
+    let (quota, capacity) = (status(&config.response.quota), status(&config.response.capacity));
+    let mut lines =
+        vec![format!("A request over quota gets {quota}; one over the ceiling gets {capacity}.")];
     if !config.exempt_paths.is_empty() {
-        lines.push(format!(
-            "Never rejected: {}.",
-            config.exempt_paths.join(", ")
-        ));
+        lines.push(format!("Never rejected: {}.", config.exempt_paths.join(", ")));
     }
     let scope = config.ceiling.as_ref().and_then(|ceiling| ceiling.scope);
     lines.push(match (&config.fleet, scope) {

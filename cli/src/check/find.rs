@@ -45,36 +45,17 @@ pub struct Plugin {
 
 impl Found {
     fn written(text: Rc<Text>) -> Self {
-        Self {
-            json: Ok(text.text.clone()),
-            plugin: None,
-            root: text.root(0),
-            written: Some(text),
-        }
+        Self { json: Ok(text.text.clone()), plugin: None, root: text.root(0), written: Some(text) }
     }
 
     fn converted(root: Place, config: &Value) -> Self {
-        let json = Ok(if config.is_null() {
-            String::new()
-        } else {
-            config.to_string()
-        });
-        Self {
-            json,
-            plugin: None,
-            root,
-            written: None,
-        }
+        let json = Ok(if config.is_null() { String::new() } else { config.to_string() });
+        Self { json, plugin: None, root, written: None }
     }
 
     fn unreadable(root: Place, message: &str) -> Self {
         let json = Err(Fault::new(root.line(), message));
-        Self {
-            json,
-            plugin: None,
-            root,
-            written: None,
-        }
+        Self { json, plugin: None, root, written: None }
     }
 
     pub fn line(&self) -> Option<usize> {
@@ -100,11 +81,7 @@ pub fn configs(text: Rc<Text>, path: &Path) -> Result<Vec<Found>, Fault> {
         Some("yaml" | "yml") => false,
         _ => text.looks_like_json(),
     };
-    let documents = if is_json {
-        vec![text.json()?]
-    } else {
-        text.yaml()?
-    };
+    let documents = if is_json { vec![text.json()?] } else { text.yaml()? };
     let mut found = Vec::new();
     for (index, document) in documents.iter().enumerate() {
         let before = found.len();
@@ -119,10 +96,7 @@ pub fn configs(text: Rc<Text>, path: &Path) -> Result<Vec<Found>, Fault> {
         }
     }
     if found.is_empty() {
-        return Err(Fault::new(
-            None,
-            "holds no Tidegate config and no wasm plugin",
-        ));
+        return Err(Fault::new(None, "holds no Tidegate config and no wasm plugin"));
     }
     // The user says that one is here. If none is named so, it may be any of them.
     if !found.iter().flat_map(|f| &f.plugin).any(|p| p.is_ours) {
@@ -143,11 +117,7 @@ fn search(value: &Value, document: &Value, at: Place, found: &mut Vec<Found>) ->
             .filter(|(name, _)| *name != "metadata")
             .try_for_each(|(name, field)| search(field, document, at.field(name), found)),
         Value::Array(items) => items.iter().enumerate().try_for_each(|(index, item)| {
-            let document = if item.get("kind").is_some() {
-                item
-            } else {
-                document
-            };
+            let document = if item.get("kind").is_some() { item } else { document };
             search(item, document, at.item(index), found)
         }),
         // A whole Envoy config as a string, as in a ConfigMap.
@@ -167,10 +137,7 @@ fn search(value: &Value, document: &Value, at: Place, found: &mut Vec<Found>) ->
 /// `value`'s config, if it is the settings of one wasm plugin.
 fn plugin(value: &Value, document: &Value, at: &Place) -> Option<Found> {
     let has = |field: &str| value.get(field).is_some();
-    let in_istio = matches!(
-        document["kind"].as_str(),
-        Some("WasmPlugin" | "TrafficExtension")
-    );
+    let in_istio = matches!(document["kind"].as_str(), Some("WasmPlugin" | "TrafficExtension"));
     let (field, own_manifest) = if has("pluginConfig") || in_istio && has("url") {
         ("pluginConfig", document)
     } else if has("vm_config") || has("vmConfig") {
@@ -192,17 +159,11 @@ fn plugin(value: &Value, document: &Value, at: &Place) -> Option<Found> {
         is_ours: mentions.to_lowercase().contains("tidegate"),
         has_secret: mentions.contains(SECRET_VARIABLE),
         fails_open: any_is(&["fail_open", "failOpen"], true.into())
-            || any_is(
-                &["failure_policy", "failurePolicy", "failStrategy"],
-                "FAIL_OPEN".into(),
-            ),
+            || any_is(&["failure_policy", "failurePolicy", "failStrategy"], "FAIL_OPEN".into()),
         runs_before_jwt: own_manifest["spec"]["phase"] == "AUTHN",
         line: at.field(field).line(),
     };
-    Some(Found {
-        plugin: Some(plugin),
-        ..config
-    })
+    Some(Found { plugin: Some(plugin), ..config })
 }
 
 /// Envoy's `configuration`, which names its own type.

@@ -42,11 +42,7 @@ fn in_plain_words(message: &str) -> String {
 
 fn meant(path: &str, unknown: &str, allowed: &str) -> Option<String> {
     let name = quoted(unknown).next()?;
-    let sections = if path == name {
-        sections_with(name)
-    } else {
-        Vec::new()
-    };
+    let sections = if path == name { sections_with(name) } else { Vec::new() };
     if !sections.is_empty() {
         return Some(sections.join(" or "));
     }

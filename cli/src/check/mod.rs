@@ -48,17 +48,11 @@ fn describe(found: &Found) -> Result<Vec<String>, Fault> {
     lines.extend(explain::config(&config));
     if let Some(field) = config.needs_secret() {
         let needs = format!("needs {SECRET_VARIABLE} in the VM's environment");
-        if found
-            .plugin
-            .as_ref()
-            .is_some_and(|plugin| !plugin.has_secret)
-        {
+        if found.plugin.as_ref().is_some_and(|plugin| !plugin.has_secret) {
             let message = format!("{field}: {needs}, and this plugin does not pass it");
             return Err(Fault::new(found.line_of_field(&field), message));
         }
-        lines.push(format!(
-            "`{field}` {needs}; the module refuses the config without it."
-        ));
+        lines.push(format!("`{field}` {needs}; the module refuses the config without it."));
     }
     if config.role == Role::Filter {
         lines.extend(warnings(&config, found).map(|warning| format!("warning: {warning}")));

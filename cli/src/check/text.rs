@@ -54,20 +54,12 @@ impl Text {
 
     fn held(text: String, within: Option<Place>) -> Rc<Self> {
         let lines = OnceCell::new();
-        Rc::new(Self {
-            text,
-            within,
-            lines,
-        })
+        Rc::new(Self { text, within, lines })
     }
 
     pub fn root(self: &Rc<Self>, document: usize) -> Place {
         let (text, path) = (self.clone(), String::new());
-        Place {
-            text,
-            document,
-            path,
-        }
+        Place { text, document, path }
     }
 
     pub fn looks_like_json(&self) -> bool {
@@ -80,9 +72,7 @@ impl Text {
 
     pub fn yaml(&self) -> Result<Vec<Value>, Fault> {
         documents(&self.text).map_err(|error| {
-            let message = error
-                .without_snippet()
-                .render_with_formatter(&UserMessageFormatter);
+            let message = error.without_snippet().render_with_formatter(&UserMessageFormatter);
             self.fault("YAML", &message)
         })
     }
@@ -93,9 +83,8 @@ impl Text {
         let mut lines = self.text.lines().take(line.unwrap_or(0));
         let pasted = lines.position(|line| line.contains('\u{a0}'));
         let pasted = pasted.and_then(|index| self.file_line(index + 1));
-        let hint = pasted.map_or(String::new(), |line| {
-            format!("; line {line} has a no-break space")
-        });
+        let hint =
+            pasted.map_or(String::new(), |line| format!("; line {line} has a no-break space"));
         let line = line.and_then(|line| self.file_line(line));
         Fault::new(line, format!("not valid {format}: {message}{hint}"))
     }
@@ -109,9 +98,7 @@ impl Text {
         let outer = place.text.text.lines().skip(start).take(line);
         let inner = self.text.lines().take(line);
         let kept = outer.map(str::trim).eq(inner.map(str::trim));
-        place
-            .text
-            .file_line(if kept { start + line } else { start })
+        place.text.file_line(if kept { start + line } else { start })
     }
 }
 
@@ -125,10 +112,7 @@ impl Place {
     }
 
     fn at(&self, path: String) -> Self {
-        Self {
-            path,
-            ..self.clone()
-        }
+        Self { path, ..self.clone() }
     }
 
     /// The string that this field holds.

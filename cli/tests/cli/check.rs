@@ -65,10 +65,7 @@ spec:
 
 /// The Envoy config starts on line 4.
 fn in_config_map(envoy: &str) -> String {
-    format!(
-        "kind: ConfigMap\ndata:\n  envoy.yaml: |\n{}",
-        indented(envoy, 4)
-    )
+    format!("kind: ConfigMap\ndata:\n  envoy.yaml: |\n{}", indented(envoy, 4))
 }
 
 #[test]
@@ -92,13 +89,9 @@ fn says_what_a_config_does() {
 fn every_way_of_saving_a_config_reads_the_same() {
     let body = |said: String| said.split_once('\n').unwrap().1.to_owned();
     let expected = body(check(JSON).unwrap());
-    for text in [
-        JSON,
-        YAML,
-        &in_envoy(JSON),
-        &in_wasm_plugin(YAML),
-        &in_config_map(&in_envoy(JSON)),
-    ] {
+    for text in
+        [JSON, YAML, &in_envoy(JSON), &in_wasm_plugin(YAML), &in_config_map(&in_envoy(JSON))]
+    {
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for saved in [text.as_bytes(), windows.as_bytes(), &utf16] {
@@ -110,16 +103,8 @@ fn every_way_of_saving_a_config_reads_the_same() {
 #[test]
 fn errors_name_the_field_and_its_line_in_the_file() {
     for (old, new, error) in [
-        (
-            "cost",
-            "costs",
-            "rules[0].costs: unknown field `costs`; did you mean `cost`?",
-        ),
-        (
-            "search\",",
-            "a b\",",
-            "rules[0].name: must be 1 to 64 letters",
-        ),
+        ("cost", "costs", "rules[0].costs: unknown field `costs`; did you mean `cost`?"),
+        ("search\",", "a b\",", "rules[0].name: must be 1 to 64 letters"),
     ] {
         let json = JSON.replacen(old, new, 1);
         let yaml = YAML.replacen(&old.replace('"', ""), &new.replace('"', ""), 1);
@@ -142,29 +127,17 @@ fn errors_say_what_was_probably_meant() {
         ("rate: 5", "did you mean `ceiling.rate` or `client.rate`?"),
         ("adapt: {policy: Step}", "did you mean `step`?"),
         ("adapt: {policy: off}", r#"write "off" in quotes"#),
-        (
-            "table: {clients: '5'}",
-            "expected a whole number, without quotes",
-        ),
+        ("table: {clients: '5'}", "expected a whole number, without quotes"),
         ("adapt:", "adapt: is empty, expected an object"),
         ("{\n\u{a0}}", "line 2 has a no-break space"),
         ("zzz: 1", "unknown field `zzz`, expected one of"),
-        (
-            "{\n\"shadow\": true,\n}",
-            "-:3: not valid JSON: trailing comma",
-        ),
+        ("{\n\"shadow\": true,\n}", "-:3: not valid JSON: trailing comma"),
         ("shadow: true\nshadow: false", "-:2: not valid YAML"),
         ("kind: Service", "holds no Tidegate config"),
-        (
-            &in_envoy("{}").replace("StringValue", "Struct"),
-            "StringValue",
-        ),
+        (&in_envoy("{}").replace("StringValue", "Struct"), "StringValue"),
         ("", "holds no Tidegate config"),
         (&in_envoy("shadow: true"), "-:9: expected value"),
-        (
-            &in_envoy("{}").replace("value: |", "value:"),
-            "the JSON as a string",
-        ),
+        (&in_envoy("{}").replace("value: |", "value:"), "the JSON as a string"),
     ] {
         assert_says(&check(text).unwrap_err(), &[error]);
     }
@@ -173,15 +146,9 @@ fn errors_say_what_was_probably_meant() {
 #[test]
 fn a_config_that_needs_the_secret_must_be_given_it() {
     let fleet = "fleet: {cluster: redis}";
-    assert_says(
-        &check(fleet).unwrap(),
-        &["needs TIDEGATE_SECRET", "share the quotas"],
-    );
+    assert_says(&check(fleet).unwrap(), &["needs TIDEGATE_SECRET", "share the quotas"]);
     let plugin = in_wasm_plugin(fleet);
-    assert_says(
-        &check(&plugin).unwrap_err(),
-        &["-:9: fleet: needs TIDEGATE_SECRET"],
-    );
+    assert_says(&check(&plugin).unwrap_err(), &["-:9: fleet: needs TIDEGATE_SECRET"]);
     check(plugin + "  vmConfig: {env: [{name: TIDEGATE_SECRET, valueFrom: HOST}]}").unwrap();
 }
 
@@ -189,12 +156,7 @@ fn a_config_that_needs_the_secret_must_be_given_it() {
 fn warns_of_risky_choices() {
     let plugin = in_wasm_plugin("client: {key: [{jwt_claim: sub}, {header: x-id}]}")
         .replace("failStrategy: FAIL_OPEN", "phase: AUTHN");
-    let warnings = [
-        "health checks",
-        "can invent",
-        "does not fail open",
-        "phase AUTHN",
-    ];
+    let warnings = ["health checks", "can invent", "does not fail open", "phase AUTHN"];
     assert_says(&check(plugin).unwrap(), &warnings);
 }
 
@@ -211,9 +173,7 @@ fn reads_the_most_overrides_allowed_and_prints_no_key() {
     let overrides: String = (0..tidegate::config::MAX_OVERRIDES)
         .map(|n| format!("- {{key: secret{n}, rate: 5}}\n"))
         .collect();
-    let said = check(format!(
-        "client: {{key: [{{header: x-key}}]}}\noverrides:\n{overrides}"
-    ))
-    .unwrap();
+    let said =
+        check(format!("client: {{key: [{{header: x-key}}]}}\noverrides:\n{overrides}")).unwrap();
     assert!(said.contains("50000 clients") && !said.contains("secret"));
 }

@@ -9,9 +9,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 fn repository_path(relative: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "..", relative]
-        .iter()
-        .collect()
+    [env!("CARGO_MANIFEST_DIR"), "..", relative].iter().collect()
 }
 
 fn tidegate(args: &[&str]) -> Command {

@@ -75,12 +75,7 @@ fn kind(schema: &Value, types: &Value) -> (String, String) {
     let schema = schema.pointer("/anyOf/0").unwrap_or(schema);
     let of = |inner: &Value| kind(inner, types).0;
     let Some(name) = schema["$ref"].as_str().and_then(|to| to.rsplit('/').next()) else {
-        let words = match schema
-            .pointer("/type/0")
-            .unwrap_or(&schema["type"])
-            .as_str()
-            .unwrap()
-        {
+        let words = match schema.pointer("/type/0").unwrap_or(&schema["type"]).as_str().unwrap() {
             "array" => format!("list of {}", of(&schema["items"])),
             "object" => format!("map of {}", of(&schema["additionalProperties"])),
             plain => plain.into(),
@@ -88,15 +83,10 @@ fn kind(schema: &Value, types: &Value) -> (String, String) {
         return (words, String::new());
     };
     let named = &types[name];
-    let choices = named["oneOf"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|choice| {
-            let [word, meaning] =
-                ["const", "description"].map(|part| choice[part].as_str().unwrap());
-            format!("<br>`{word}`: {meaning}")
-        });
+    let choices = named["oneOf"].as_array().into_iter().flatten().map(|choice| {
+        let [word, meaning] = ["const", "description"].map(|part| choice[part].as_str().unwrap());
+        format!("<br>`{word}`: {meaning}")
+    });
     let words = match name {
         "Rate" | "Duration" => name.to_lowercase(),
         "Strings" => "string or list".into(),

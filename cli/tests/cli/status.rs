@@ -7,10 +7,7 @@ fn shows_the_view_with_unknowns_named_and_keys_kept_as_text() {
     let upstream = UpstreamStatus {
         cluster: "api".into(),
         ceiling: Some(412.345),
-        signals: SignalsStatus {
-            latency_p95: Some(0.4123),
-            ..Default::default()
-        },
+        signals: SignalsStatus { latency_p95: Some(0.4123), ..Default::default() },
         changes: vec![ChangeStatus {
             ago: 90.0,
             from: None,
@@ -19,10 +16,7 @@ fn shows_the_view_with_unknowns_named_and_keys_kept_as_text() {
         }],
         ..Default::default()
     };
-    let client = ClientStatus {
-        key: Some("ann\u{1b}[2J\nbob".into()),
-        ..Default::default()
-    };
+    let client = ClientStatus { key: Some("ann\u{1b}[2J\nbob".into()), ..Default::default() };
     let limiter = LimiterStatus {
         fleet: Some(FleetStatus {
             replicas: 3,
@@ -34,15 +28,8 @@ fn shows_the_view_with_unknowns_named_and_keys_kept_as_text() {
         heaviest: vec![client],
         ..Default::default()
     };
-    let view = Status {
-        limiters: vec![limiter],
-        ..Default::default()
-    };
-    let said = run(
-        &mut tidegate(&["status", "-"]),
-        serde_json::to_vec(&view).unwrap(),
-    )
-    .unwrap();
+    let view = Status { limiters: vec![limiter], ..Default::default() };
+    let said = run(&mut tidegate(&["status", "-"]), serde_json::to_vec(&view).unwrap()).unwrap();
     assert_says(
         &said,
         &[
@@ -68,10 +55,7 @@ fn another_page_is_not_taken_for_the_view() {
 fn digest_matches_the_module_and_needs_its_secret() {
     let expected = format!("{}\n", Secret::new(b"s3").digest(b"ann"));
     for (key, input) in [("ann", ""), ("-", "\u{feff}ann\r\n")] {
-        let said = run(
-            tidegate(&["digest", key]).env("TIDEGATE_SECRET", "s3\n"),
-            input,
-        );
+        let said = run(tidegate(&["digest", key]).env("TIDEGATE_SECRET", "s3\n"), input);
         assert_eq!(said, Ok(expected.clone()));
     }
     let error = run(&mut tidegate(&["digest", "ann"]), "").unwrap_err();

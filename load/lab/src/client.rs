@@ -20,12 +20,9 @@ pub type Request = hyper::Request<Full<Bytes>>;
 /// Panics on a malformed path or header.
 pub fn get(path: &str, headers: &[(&str, &str)]) -> Request {
     let builder = hyper::Request::get(path);
-    let builder = headers.iter().fold(builder, |builder, (name, value)| {
-        builder.header(*name, *value)
-    });
-    builder
-        .body(Full::default())
-        .expect("a well-formed request")
+    let builder =
+        headers.iter().fold(builder, |builder, (name, value)| builder.header(*name, *value));
+    builder.body(Full::default()).expect("a well-formed request")
 }
 
 /// A response read to its end.
@@ -92,10 +89,7 @@ impl Connection {
     /// Returns as soon as the response headers arrive.
     pub async fn begin(&mut self, mut request: Request) -> Result<Response<Incoming>> {
         self.ready().await?;
-        request
-            .headers_mut()
-            .entry(HOST)
-            .or_insert(HeaderValue::from_static("localhost"));
+        request.headers_mut().entry(HOST).or_insert(HeaderValue::from_static("localhost"));
         Ok(match &mut self.0 {
             Sender::Http1(sender) => sender.send_request(request).await?,
             Sender::Http2(sender) => {
@@ -152,11 +146,7 @@ impl Client {
     }
 
     pub fn speaking(address: SocketAddr, protocol: Protocol) -> Self {
-        Self {
-            address,
-            protocol,
-            idle: Arc::default(),
-        }
+        Self { address, protocol, idle: Arc::default() }
     }
 
     /// Opens connections ahead of use, so that even sequential requests meet every worker.

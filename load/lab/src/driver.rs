@@ -59,10 +59,7 @@ impl Run {
                 target.weight
             ]);
         }
-        let scenario = Scenario {
-            proxies: proxies.len(),
-            ..scenario.clone()
-        };
+        let scenario = Scenario { proxies: proxies.len(), ..scenario.clone() };
         let requests = schedule(&scenario, seed);
         upstream.play(scenario.service.clone(), seed);
         let direct = Client::new(upstream.address());
@@ -117,10 +114,7 @@ impl Run {
 
     /// Attempts whose connection was refused or broke.
     pub fn broken(&self) -> usize {
-        self.attempts()
-            .iter()
-            .filter(|attempt| attempt.outcome == BROKEN)
-            .count()
+        self.attempts().iter().filter(|attempt| attempt.outcome == BROKEN).count()
     }
 
     fn now(&self) -> f64 {
@@ -130,16 +124,12 @@ impl Run {
     async fn pursue(self, index: usize) {
         let request = &self.0.requests[index];
         let group = &self.0.scenario.groups[request.group];
-        let client = request
-            .proxy
-            .map_or(&self.0.direct, |proxy| &self.0.proxies[proxy]);
+        let client = request.proxy.map_or(&self.0.direct, |proxy| &self.0.proxies[proxy]);
         let (id, kind) = (request.id.to_string(), script::kind_text(request.call.kind));
         for attempts in 1.. {
             let sent = self.now();
-            let reply = client.send(get(
-                request.call.path,
-                &[(CLIENT_HEADER, &id), (script::KIND, &kind)],
-            ));
+            let reply =
+                client.send(get(request.call.path, &[(CLIENT_HEADER, &id), (script::KIND, &kind)]));
             let outcome = match timeout(Duration::from_secs_f64(group.timeout), reply).await {
                 Ok(Ok(reply)) if reply.headers.contains_key(SERVED) => {
                     Outcome::Answered(reply.status())
@@ -150,12 +140,7 @@ impl Run {
                 Ok(Err(_)) => BROKEN,
                 Err(_) => Outcome::TimedOut,
             };
-            let attempt = Attempt {
-                request: index,
-                sent,
-                ended: self.now(),
-                outcome,
-            };
+            let attempt = Attempt { request: index, sent, ended: self.now(), outcome };
             self.0.attempts.lock().unwrap().push(attempt);
             let Some(gap) = group.retry_after(attempts, outcome) else {
                 return;

@@ -27,10 +27,7 @@ impl Launch {
         let dir = tempfile::tempdir()?;
         let config = dir.path().join("envoy.yaml");
         std::fs::write(&config, &self.config)?;
-        let log = File::options()
-            .create(true)
-            .append(true)
-            .open(dir.path().join(LOG))?;
+        let log = File::options().create(true).append(true).open(dir.path().join(LOG))?;
         let binary =
             std::env::var_os("ENVOY").map_or_else(|| PathBuf::from("envoy"), PathBuf::from);
         let child = Command::new(&binary)
@@ -45,17 +42,9 @@ impl Launch {
             .stderr(log)
             .spawn()
             .with_context(|| {
-                format!(
-                    "cannot run {}: use make, or set ENVOY=/path/to/envoy",
-                    binary.display()
-                )
+                format!("cannot run {}: use make, or set ENVOY=/path/to/envoy", binary.display())
             })?;
-        let mut envoy = Envoy {
-            child,
-            dir,
-            admin: self.admin,
-            listeners: BTreeMap::new(),
-        };
+        let mut envoy = Envoy { child, dir, admin: self.admin, listeners: BTreeMap::new() };
         envoy
             .wait_until_live()
             .await
@@ -100,12 +89,7 @@ impl Envoy {
 
     /// Waits for a log line containing `text`, and returns it.
     pub async fn log_line(&self, text: &str) -> Result<String> {
-        let find = async || {
-            self.log()
-                .lines()
-                .find(|line| line.contains(text))
-                .map(str::to_owned)
-        };
+        let find = async || self.log().lines().find(|line| line.contains(text)).map(str::to_owned);
         eventually(&format!("{text:?} in Envoy's log"), find).await
     }
 
@@ -118,22 +102,12 @@ impl Envoy {
     pub async fn stats(&self, text: &str) -> Result<BTreeMap<String, u64>> {
         let filter = text.replace('|', "%5C%7C");
         let page = self.admin(&format!("/stats?filter={filter}")).await?;
-        ensure!(
-            page.status() == 200,
-            "admin answered {}: {}",
-            page.status(),
-            page.text()
-        );
+        ensure!(page.status() == 200, "admin answered {}: {}", page.status(), page.text());
         let parse = |line: &str| {
             let (name, value) = line.rsplit_once(": ")?;
             Some((name.to_owned(), value.parse().ok()?))
         };
-        Ok(page
-            .text()
-            .lines()
-            .filter_map(parse)
-            .filter(|(name, _)| name.contains(text))
-            .collect())
+        Ok(page.text().lines().filter_map(parse).filter(|(name, _)| name.contains(text)).collect())
     }
 
     /// One counter or gauge, by its whole name.
@@ -144,9 +118,7 @@ impl Envoy {
     /// Such as `1.36.4`.
     pub async fn version(&self) -> Result<String> {
         let info: Value = serde_json::from_slice(&self.admin("/server_info").await?.body)?;
-        let version = info["version"]
-            .as_str()
-            .and_then(|build| build.split('/').nth(1));
+        let version = info["version"].as_str().and_then(|build| build.split('/').nth(1));
         Ok(version.context("admin gave no version")?.to_owned())
     }
 
@@ -167,11 +139,7 @@ impl Envoy {
             .await?
             .iter()
             .any(|(name, count)| name.ends_with(".requests") && *count > 0);
-        ensure!(
-            decided,
-            "Tidegate counted no requests:\n{}",
-            self.log_tail()
-        );
+        ensure!(decided, "Tidegate counted no requests:\n{}", self.log_tail());
         if let Some((_, trap)) = self.log().split_once("Function: proxy_on_") {
             bail!("Tidegate trapped in proxy_on_{trap:.2000}");
         }
@@ -190,12 +158,7 @@ impl Envoy {
                 SocketAddr::new(socket["address"].as_str()?.parse().ok()?, port),
             ))
         };
-        Ok(page["listener_statuses"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(parse)
-            .collect())
+        Ok(page["listener_statuses"].as_array().into_iter().flatten().filter_map(parse).collect())
     }
 
     fn log_tail(&self) -> String {

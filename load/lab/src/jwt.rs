@@ -17,13 +17,9 @@ pub fn bearer_signed_with(key: &[u8], claims: &Value) -> String {
     let signed = [json!({"alg": "HS256"}).to_string(), claims.to_string()]
         .map(|part| BASE64.encode(part))
         .join(".");
-    let mac = Hmac::<Sha256>::new_from_slice(key)
-        .expect("HMAC takes any key")
-        .chain_update(&signed);
-    format!(
-        "Bearer {signed}.{}",
-        BASE64.encode(mac.finalize().into_bytes())
-    )
+    let mac =
+        Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes any key").chain_update(&signed);
+    format!("Bearer {signed}.{}", BASE64.encode(mac.finalize().into_bytes()))
 }
 
 /// Puts verified claims under `metadata_key`. Missing and bad tokens pass through, with no claims.

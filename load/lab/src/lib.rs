@@ -35,7 +35,5 @@ pub use {bytes, hyper, tidegate_model as model};
 
 /// A path under the root of this repository.
 pub fn repository_path(relative: &str) -> std::path::PathBuf {
-    std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("../..")
-        .join(relative)
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(relative)
 }

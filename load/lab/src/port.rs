@@ -16,10 +16,7 @@ impl Port {
         let socket = TcpSocket::new_v4()?;
         socket.set_reuseaddr(true)?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
-        Ok(Self {
-            address: socket.local_addr()?,
-            _held: socket,
-        })
+        Ok(Self { address: socket.local_addr()?, _held: socket })
     }
 
     pub fn address(&self) -> SocketAddr {

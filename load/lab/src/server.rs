@@ -34,16 +34,10 @@ impl Server {
         H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
         F: Future<Output = Result<Response<Body>>> + Send + 'static,
     {
-        let socket = if address.is_ipv4() {
-            TcpSocket::new_v4()
-        } else {
-            TcpSocket::new_v6()
-        }?;
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.set_nodelay(true)?;
-        socket
-            .bind(address)
-            .with_context(|| format!("listening on {address}"))?;
+        socket.bind(address).with_context(|| format!("listening on {address}"))?;
         let address = socket.local_addr()?;
         let (stop, stopped) = oneshot::channel();
         let (report, listening) = std::sync::mpsc::channel();
@@ -69,15 +63,10 @@ impl Server {
             });
             let _ = stopped.await;
         };
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let thread = std::thread::spawn(move || runtime.block_on(serve));
         listening.recv()??;
-        Ok(Self {
-            address,
-            running: Some((stop, thread)),
-        })
+        Ok(Self { address, running: Some((stop, thread)) })
     }
 
     pub fn address(&self) -> SocketAddr {

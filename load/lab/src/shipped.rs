@@ -16,11 +16,7 @@ pub struct Shipped(Value);
 impl Shipped {
     pub async fn start(upstream: SocketAddr, with_tidegate: bool) -> Result<Envoy> {
         let shipped = Self::read()?;
-        let shipped = if with_tidegate {
-            shipped
-        } else {
-            shipped.without_tidegate()
-        };
+        let shipped = if with_tidegate { shipped } else { shipped.without_tidegate() };
         shipped.in_front_of(upstream).start().await
     }
 
@@ -29,9 +25,7 @@ impl Shipped {
         let text = std::fs::read_to_string(&path)
             .with_context(|| format!("reading {}", path.display()))?;
         let text = text.replace(MODULE, &json!(Plugin::module_path()).to_string());
-        Ok(Self(
-            serde_yaml_ng::from_str(&text).context("reading envoy/envoy.yaml")?,
-        ))
+        Ok(Self(serde_yaml_ng::from_str(&text).context("reading envoy/envoy.yaml")?))
     }
 
     /// The same proxy with no limiter, to show what the limiter prevents.
@@ -53,8 +47,7 @@ impl Shipped {
             listener["enable_reuse_port"] = json!(false);
         }
         // `Bootstrap` adds the admin cluster back once it has a port for admin.
-        self.resources("clusters")
-            .retain(|cluster| cluster["name"] != ADMIN_CLUSTER);
+        self.resources("clusters").retain(|cluster| cluster["name"] != ADMIN_CLUSTER);
         for cluster in self.resources("clusters") {
             cluster["load_assignment"]["endpoints"][0]["lb_endpoints"][0]["endpoint"]["address"] =
                 socket_address(upstream);

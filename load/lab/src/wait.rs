@@ -14,7 +14,5 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
             tokio::time::sleep(Duration::from_millis(25)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, polling)
-        .await
-        .with_context(|| format!("waiting for {what}"))
+    tokio::time::timeout(PATIENCE, polling).await.with_context(|| format!("waiting for {what}"))
 }

@@ -10,12 +10,8 @@ use tidegate_lab::{Client, Server, Upstream, eventually, get};
 
 #[tokio::test]
 async fn an_abandoned_request_keeps_its_worker_until_the_upstream_is_changed() -> Result<()> {
-    let stuck = Settings {
-        workers: 1,
-        service_ms: 60_000.0,
-        queue_bound: Some(0),
-        ..Settings::default()
-    };
+    let stuck =
+        Settings { workers: 1, service_ms: 60_000.0, queue_bound: Some(0), ..Settings::default() };
     let upstream = Upstream::modelled(stuck)?;
     let client = Client::new(upstream.address());
     let status = async || {
@@ -31,11 +27,8 @@ async fn an_abandoned_request_keeps_its_worker_until_the_upstream_is_changed() -
 
 #[tokio::test]
 async fn requests_wait_their_turn() -> Result<()> {
-    let upstream = Upstream::modelled(Settings {
-        workers: 2,
-        service_ms: 10.0,
-        ..Settings::default()
-    })?;
+    let upstream =
+        Upstream::modelled(Settings { workers: 2, service_ms: 10.0, ..Settings::default() })?;
     let client = Client::new(upstream.address());
     let began = Instant::now();
     futures_util::future::try_join_all((0..60).map(|_| client.send(get("/", &[])))).await?;
@@ -54,21 +47,13 @@ async fn the_control_endpoint_applies_good_settings_and_names_bad_ones() -> Resu
         Client::new(control.address()).send(request).await
     };
     assert_eq!(put(r#"{"error_share": 1}"#).await?.status(), 200);
-    for (json, named) in [
-        (r#"{"error_share": 2}"#, "error_share"),
-        (r#"{"worker": 1}"#, "worker"),
-    ] {
+    for (json, named) in [(r#"{"error_share": 2}"#, "error_share"), (r#"{"worker": 1}"#, "worker")]
+    {
         let refusal = put(json).await?;
         assert_eq!(refusal.status(), 400);
         assert!(refusal.text().contains(named));
     }
-    assert_eq!(
-        Client::new(upstream.address())
-            .send(get("/", &[]))
-            .await?
-            .status(),
-        500
-    );
+    assert_eq!(Client::new(upstream.address()).send(get("/", &[])).await?.status(), 500);
     Ok(())
 }
 
@@ -76,45 +61,24 @@ async fn the_control_endpoint_applies_good_settings_and_names_bad_ones() -> Resu
 async fn the_driver_divides_by_weight_and_retries_rejections() -> Result<()> {
     let upstream = Upstream::instant()?;
     let refusing = Listener::new("refusing").route(config::direct_route("/", 429));
-    let envoy = Bootstrap::proxy(upstream.address(), [])
-        .listener(refusing)
-        .start()
-        .await?;
+    let envoy = Bootstrap::proxy(upstream.address(), []).listener(refusing).start().await?;
     let group = Group {
-        retries: Retries {
-            times: 1,
-            gap: 0.01,
-        },
+        retries: Retries { times: 1, gap: 0.01 },
         timeout: 60.0,
         ..Group::new(Role::Quiet, 4, Curve::flat(100.0))
     };
-    let scenario = Scenario {
-        duration: 1.0,
-        groups: vec![group],
-        ..catalog::named("steady").unwrap()
-    };
-    let targets = [
-        Target {
-            address: envoy.address(MAIN),
-            weight: 3,
-        },
-        envoy.address("refusing").into(),
-    ];
+    let scenario =
+        Scenario { duration: 1.0, groups: vec![group], ..catalog::named("steady").unwrap() };
+    let targets =
+        [Target { address: envoy.address(MAIN), weight: 3 }, envoy.address("refusing").into()];
     let run = Run::start(&scenario, 1, &upstream, &targets).await?;
     run.drive().await;
 
-    let count = |outcome| {
-        run.attempts()
-            .iter()
-            .filter(|attempt| attempt.outcome == outcome)
-            .count()
-    };
+    let count =
+        |outcome| run.attempts().iter().filter(|attempt| attempt.outcome == outcome).count();
     let (served, sent) = (count(Outcome::Answered(200)), run.requests().len());
     assert_eq!(served as u64, upstream.received());
     assert_eq!(count(Outcome::Rejected), 2 * (sent - served));
-    assert!(
-        (0.68..0.82).contains(&(served as f64 / sent as f64)),
-        "{served} of {sent}"
-    );
+    assert!((0.68..0.82).contains(&(served as f64 / sent as f64)), "{served} of {sent}");
     Ok(())
 }

@@ -21,11 +21,7 @@ async fn exhausted() -> Result<(Upstream, Envoy, Client, Reply)> {
         let burst = futures_util::future::join_all(
             (0..30).map(|_| client.send(from_page("/api?token=a-secret-query"))),
         );
-        burst
-            .await
-            .into_iter()
-            .flatten()
-            .find(|reply| reply.status() == 429)
+        burst.await.into_iter().flatten().find(|reply| reply.status() == 429)
     })
     .await?;
     Ok((upstream, envoy, client, rejection))
@@ -35,11 +31,8 @@ async fn exhausted() -> Result<(Upstream, Envoy, Client, Reply)> {
 async fn a_page_on_another_origin_can_read_a_rejection() -> Result<()> {
     let (_upstream, _envoy, client, rejection) = exhausted().await?;
     assert_eq!(rejection.header("access-control-allow-origin"), Some(PAGE));
-    let exposed: Vec<_> = rejection
-        .header("access-control-expose-headers")
-        .unwrap()
-        .split(", ")
-        .collect();
+    let exposed: Vec<_> =
+        rejection.header("access-control-expose-headers").unwrap().split(", ").collect();
     for name in ["retry-after", "ratelimit", "ratelimit-policy"] {
         assert!(
             exposed.contains(&name) && rejection.header(name).is_some(),
@@ -47,22 +40,12 @@ async fn a_page_on_another_origin_can_read_a_rejection() -> Result<()> {
         );
     }
 
-    let mut preflight = get(
-        "/api",
-        &[("origin", PAGE), ("access-control-request-method", "GET")],
-    );
+    let mut preflight = get("/api", &[("origin", PAGE), ("access-control-request-method", "GET")]);
     *preflight.method_mut() = Method::OPTIONS;
     let allowed = client.send(preflight).await?;
-    assert!(
-        allowed
-            .header("access-control-allow-headers")
-            .unwrap()
-            .contains("x-client-id")
-    );
+    assert!(allowed.header("access-control-allow-headers").unwrap().contains("x-client-id"));
 
-    let stranger = client
-        .send(get("/api", &[("origin", "http://localhost.example")]))
-        .await?;
+    let stranger = client.send(get("/api", &[("origin", "http://localhost.example")])).await?;
     assert_eq!(stranger.header("access-control-allow-origin"), None);
     Ok(())
 }
@@ -85,11 +68,7 @@ async fn a_rejection_shows_in_the_log_the_metrics_and_the_status_view() -> Resul
 
     let series = async |name: &str, labels: &[&str]| {
         let find = async || {
-            let page = envoy
-                .admin("/stats/prometheus?filter=tidegate")
-                .await
-                .ok()?
-                .text();
+            let page = envoy.admin("/stats/prometheus?filter=tidegate").await.ok()?.text();
             let matches = |line: &str| {
                 line.starts_with(name) && labels.iter().all(|label| line.contains(label))
             };
@@ -97,32 +76,13 @@ async fn a_rejection_shows_in_the_log_the_metrics_and_the_status_view() -> Resul
         };
         eventually(name, find).await
     };
-    let labels = [
-        "limiter=\"api\"",
-        "rule=\"",
-        "decision=\"",
-        "reason=\"quota\"",
-    ];
+    let labels = ["limiter=\"api\"", "rule=\"", "decision=\"", "reason=\"quota\""];
     series("tidegate_requests{", &labels).await?;
-    series(
-        "tidegate_ceiling{",
-        &["limiter=\"api\"", "upstream=\"upstream\""],
-    )
-    .await?;
+    series("tidegate_ceiling{", &["limiter=\"api\"", "upstream=\"upstream\""]).await?;
 
     let status = Client::new(envoy.address(STATUS));
-    let shown = async || {
-        status
-            .send(get("/", &[]))
-            .await
-            .ok()
-            .filter(|view| view.text().contains("api"))
-    };
-    assert_eq!(
-        eventually("the limiter in the status view", shown)
-            .await?
-            .status(),
-        200
-    );
+    let shown =
+        async || status.send(get("/", &[])).await.ok().filter(|view| view.text().contains("api"));
+    assert_eq!(eventually("the limiter in the status view", shown).await?.status(), 200);
     Ok(())
 }

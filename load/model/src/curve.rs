@@ -48,13 +48,7 @@ mod tests {
     fn pulses_jump_and_ramps_slope() {
         let sample = |curve: Curve| [0.0, 2.0, 3.0, 4.0, 9.0].map(|time| curve.at(time));
         let span = 2.0..4.0;
-        assert_eq!(
-            sample(Curve::pulse(1.0, 5.0, &span)),
-            [1.0, 5.0, 5.0, 1.0, 1.0]
-        );
-        assert_eq!(
-            sample(Curve::ramp(1.0, 5.0, &span)),
-            [1.0, 1.0, 3.0, 5.0, 5.0]
-        );
+        assert_eq!(sample(Curve::pulse(1.0, 5.0, &span)), [1.0, 5.0, 5.0, 1.0, 1.0]);
+        assert_eq!(sample(Curve::ramp(1.0, 5.0, &span)), [1.0, 1.0, 3.0, 5.0, 5.0]);
     }
 }

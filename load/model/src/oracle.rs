@@ -25,11 +25,7 @@ pub fn fair_shares(demands: &[Demand], capacity: f64) -> Vec<f64> {
         cost_per_level -= demand.cost;
     }
     let share = |demand: &Demand| {
-        if demand.cost > 0.0 {
-            demand.requests.min(level)
-        } else {
-            demand.requests
-        }
+        if demand.cost > 0.0 { demand.requests.min(level) } else { demand.requests }
     };
     demands.iter().map(share).collect()
 }
@@ -40,10 +36,8 @@ mod tests {
     use rand::{Rng, SeedableRng, rngs::SmallRng};
 
     fn shares(demands: &[(f64, f64)], capacity: f64) -> Vec<f64> {
-        let demands: Vec<_> = demands
-            .iter()
-            .map(|&(requests, cost)| Demand { requests, cost })
-            .collect();
+        let demands: Vec<_> =
+            demands.iter().map(|&(requests, cost)| Demand { requests, cost }).collect();
         fair_shares(&demands, capacity)
     }
 
@@ -58,34 +52,24 @@ mod tests {
 
     #[test]
     fn costly_requests_use_more_and_free_ones_none() {
-        assert_eq!(
-            shares(&[(50.0, 3.0), (50.0, 1.0), (50.0, 0.0)], 40.0),
-            [10.0, 10.0, 50.0]
-        );
+        assert_eq!(shares(&[(50.0, 3.0), (50.0, 1.0), (50.0, 0.0)], 40.0), [10.0, 10.0, 50.0]);
     }
 
     #[test]
     fn nothing_is_wasted_and_nobody_cut_gets_less_than_another() {
         let mut rng = SmallRng::seed_from_u64(1);
         for _ in 0..500 {
-            let demands: Vec<_> = (0..8)
-                .map(|_| (rng.random_range(0.0..50.0), rng.random_range(0.5..2.0)))
-                .collect();
+            let demands: Vec<_> =
+                (0..8).map(|_| (rng.random_range(0.0..50.0), rng.random_range(0.5..2.0))).collect();
             let capacity = rng.random_range(0.0..400.0);
             let shares = shares(&demands, capacity);
             let asked: f64 = demands.iter().map(|(requests, cost)| requests * cost).sum();
-            let used: f64 = demands
-                .iter()
-                .zip(&shares)
-                .map(|((_, cost), share)| share * cost)
-                .sum();
+            let used: f64 =
+                demands.iter().zip(&shares).map(|((_, cost), share)| share * cost).sum();
             assert!((used - asked.min(capacity)).abs() < 1e-6);
             let most = shares.iter().copied().fold(0.0, f64::max);
             assert!(
-                demands
-                    .iter()
-                    .zip(&shares)
-                    .all(|(demand, &share)| share == demand.0.min(most))
+                demands.iter().zip(&shares).all(|(demand, &share)| share == demand.0.min(most))
             );
         }
     }

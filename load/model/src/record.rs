@@ -78,12 +78,7 @@ impl<'a> Record<'a> {
             fate.admitted |= attempt.outcome != Outcome::Rejected;
             fate.rejections += u32::from(!fate.admitted);
         }
-        Self {
-            scenario,
-            requests,
-            attempts,
-            fates,
-        }
+        Self { scenario, requests, attempts, fates }
     }
 
     /// The whole run in steps of `step` seconds.
@@ -98,18 +93,13 @@ impl<'a> Record<'a> {
     pub(crate) fn step(&self, span: Range<f64>) -> Step {
         let rate = |count: usize| count as f64 / (span.end - span.start);
         let attempts = &self.attempts[within(&self.attempts, &span, |attempt| attempt.sent)];
-        let admitted = attempts
-            .iter()
-            .filter(|attempt| attempt.outcome != Outcome::Rejected);
+        let admitted = attempts.iter().filter(|attempt| attempt.outcome != Outcome::Rejected);
         let mut latencies: Vec<_> = admitted
             .clone()
             .filter(|attempt| self.is_scored(&self.requests[attempt.request]))
             .map(|attempt| attempt.ended - attempt.sent)
             .collect();
-        let scored = || {
-            self.sent_in(&span)
-                .filter(|(request, _)| self.is_scored(request))
-        };
+        let scored = || self.sent_in(&span).filter(|(request, _)| self.is_scored(request));
         Step {
             offered: rate(attempts.len()),
             admitted: rate(admitted.count()),
@@ -124,9 +114,7 @@ impl<'a> Record<'a> {
 
     pub(crate) fn sent_in(&self, span: &Range<f64>) -> impl Iterator<Item = (&Request, &Fate)> {
         let indices = within(self.requests, span, |request| request.at);
-        self.requests[indices.clone()]
-            .iter()
-            .zip(&self.fates[indices])
+        self.requests[indices.clone()].iter().zip(&self.fates[indices])
     }
 
     pub(crate) fn role(&self, request: &Request) -> Role {
@@ -142,11 +130,7 @@ impl<'a> Record<'a> {
 pub fn percentile(values: &mut [f64], share: f64) -> Option<f64> {
     let last = values.len().checked_sub(1)?;
     let rank = (share * values.len() as f64).ceil() as usize;
-    Some(
-        *values
-            .select_nth_unstable_by(rank.saturating_sub(1).min(last), f64::total_cmp)
-            .1,
-    )
+    Some(*values.select_nth_unstable_by(rank.saturating_sub(1).min(last), f64::total_cmp).1)
 }
 
 /// `span` in pieces of `step`, the last perhaps shorter.

@@ -27,10 +27,7 @@ pub struct Scenario {
 impl Scenario {
     /// The same load for a limiter that is told only how to tell clients apart.
     pub fn without_numbers(self) -> Self {
-        Self {
-            numbers: None,
-            ..self
-        }
+        Self { numbers: None, ..self }
     }
 
     /// The filter's JSON config.
@@ -156,20 +153,10 @@ pub struct Call {
 }
 
 impl Call {
-    pub const NORMAL: Self = Self {
-        path: "/api",
-        kind: Kind::Normal,
-        weight: 1.0,
-        scored: true,
-    };
+    pub const NORMAL: Self = Self { path: "/api", kind: Kind::Normal, weight: 1.0, scored: true };
 
     pub const fn unscored(path: &'static str, kind: Kind) -> Self {
-        Self {
-            path,
-            kind,
-            weight: 1.0,
-            scored: false,
-        }
+        Self { path, kind, weight: 1.0, scored: false }
     }
 }
 

@@ -53,14 +53,7 @@ pub fn schedule(scenario: &Scenario, seed: u64) -> Vec<Request> {
                     .expect("a group has a call with weight");
                 let proxy =
                     (at >= scenario.proxies_start).then(|| rng.random_range(0..scenario.proxies));
-                requests.push(Request {
-                    at,
-                    group: index,
-                    client,
-                    id,
-                    call,
-                    proxy,
-                });
+                requests.push(Request { at, group: index, client, id, call, proxy });
             }
         }
     }
@@ -92,18 +85,11 @@ mod tests {
     #[test]
     fn rates_follow_the_curve_and_the_seed_decides_the_rest() {
         let spike = named("spike").unwrap();
-        let times = |seed| {
-            schedule(&spike, seed)
-                .iter()
-                .map(|request| request.at)
-                .collect::<Vec<_>>()
-        };
+        let times =
+            |seed| schedule(&spike, seed).iter().map(|request| request.at).collect::<Vec<_>>();
         for (span, rate) in [(0.0..8.0, 360.0), (8.0..24.0, 1392.0), (24.0..36.0, 360.0)] {
             let sent = times(1).iter().filter(|at| span.contains(*at)).count() as f64;
-            assert!(
-                (sent / (span.end - span.start) / rate - 1.0).abs() < 0.06,
-                "{span:?}: {sent}"
-            );
+            assert!((sent / (span.end - span.start) / rate - 1.0).abs() < 0.06, "{span:?}: {sent}");
         }
         assert!(times(1).is_sorted());
         assert_eq!(times(1), times(1));
@@ -113,23 +99,16 @@ mod tests {
     #[test]
     fn a_rotating_sender_is_one_client_that_uses_each_id_a_few_times() {
         let mut scenario = named("rotating").unwrap();
-        scenario.groups[2].arrivals = Arrivals::Rotating {
-            uses: 3,
-            spacing: 0.5,
-        };
+        scenario.groups[2].arrivals = Arrivals::Rotating { uses: 3, spacing: 0.5 };
         let mut uses = HashMap::<u64, Vec<f64>>::new();
-        for request in schedule(&scenario, 1)
-            .iter()
-            .filter(|request| request.group == 2)
-        {
+        for request in schedule(&scenario, 1).iter().filter(|request| request.group == 2) {
             assert_eq!(request.client, 36);
             uses.entry(request.id).or_default().push(request.at);
         }
         uses.retain(|_, times| times[0] < 23.0);
         assert!((4700..5300).contains(&uses.len()), "{}", uses.len());
         assert!(
-            uses.values()
-                .all(|times| times.len() == 3 && (times[2] - times[0] - 1.0).abs() < 1e-9)
+            uses.values().all(|times| times.len() == 3 && (times[2] - times[0] - 1.0).abs() < 1e-9)
         );
     }
 }

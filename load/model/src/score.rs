@@ -44,11 +44,7 @@ impl Ratio {
     }
 
     fn value(&self) -> f64 {
-        if self.whole > 0.0 {
-            self.part / self.whole
-        } else {
-            0.0
-        }
+        if self.whole > 0.0 { self.part / self.whole } else { 0.0 }
     }
 }
 
@@ -77,10 +73,7 @@ impl Record<'_> {
                 }
             }
         }
-        for (_, fate) in self
-            .sent_in(&span)
-            .filter(|(request, _)| !request.call.scored)
-        {
+        for (_, fate) in self.sent_in(&span).filter(|(request, _)| !request.call.scored) {
             unscored.add(f64::from(!fate.admitted), 1.0);
         }
         let unloaded_p95 = scenario.service.unloaded_p95(&span);
@@ -102,9 +95,7 @@ impl Record<'_> {
     /// The fair share, as a rate, of the clients who ask for more than theirs in `window`.
     /// It depends on the schedule alone.
     pub fn fair_level(&self, window: &Range<f64>) -> Option<f64> {
-        let (_, share) = self
-            .shares(window)
-            .find(|(tally, share)| tally.asked > *share)?;
+        let (_, share) = self.shares(window).find(|(tally, share)| tally.asked > *share)?;
         Some(share / (window.end - window.start))
     }
 
@@ -124,10 +115,7 @@ impl Record<'_> {
                 capacity -= request.call.kind.cost();
             }
         }
-        let quota = self
-            .scenario
-            .numbers
-            .map_or(f64::INFINITY, |numbers| numbers.quota * length);
+        let quota = self.scenario.numbers.map_or(f64::INFINITY, |numbers| numbers.quota * length);
         let demand = |tally: &Tally| Demand {
             requests: tally.asked.min(quota),
             cost: tally.cost / tally.asked,
@@ -140,13 +128,11 @@ impl Record<'_> {
         let mut attempts: Vec<_> = self
             .sent_in(&self.scenario.disturbed)
             .filter(|(request, _)| self.role(request) == Role::Newcomer)
-            .map(|(_, fate)| {
-                if fate.admitted {
-                    f64::from(fate.rejections + 1)
-                } else {
-                    f64::INFINITY
-                }
-            })
+            .map(
+                |(_, fate)| {
+                    if fate.admitted { f64::from(fate.rejections + 1) } else { f64::INFINITY }
+                },
+            )
             .collect();
         percentile(&mut attempts, 0.95)
     }

@@ -61,40 +61,24 @@ impl Phase {
 
 impl Service {
     pub fn steady(phase: Phase) -> Self {
-        Self {
-            phases: vec![phase],
-            drift: Curve::flat(1.0),
-            pauses: Vec::new(),
-        }
+        Self { phases: vec![phase], drift: Curve::flat(1.0), pauses: Vec::new() }
     }
 
     /// `inside` during `span`, and `outside` before and after.
     pub fn pulse(outside: Phase, inside: Phase, span: &Range<f64>) -> Self {
         let phases = vec![
             outside,
-            Phase {
-                start: span.start,
-                ..inside
-            },
-            Phase {
-                start: span.end,
-                ..outside
-            },
+            Phase { start: span.start, ..inside },
+            Phase { start: span.end, ..outside },
         ];
-        Self {
-            phases,
-            ..Self::steady(outside)
-        }
+        Self { phases, ..Self::steady(outside) }
     }
 
     /// The phase in force, with drift applied.
     pub fn at(&self, time: f64) -> Phase {
         let begun = self.phases.partition_point(|phase| phase.start <= time);
         let phase = self.phases[begun.saturating_sub(1)];
-        Phase {
-            service_time: phase.service_time * self.drift.at(time),
-            ..phase
-        }
+        Phase { service_time: phase.service_time * self.drift.at(time), ..phase }
     }
 
     /// The most normal requests a second that the upstream could answer over `span`.
@@ -124,9 +108,7 @@ impl Service {
 
     /// The longest mean service time in `span`.
     pub fn slowest(&self, span: &Range<f64>) -> f64 {
-        self.sample(span)
-            .map(|phase| phase.service_time)
-            .fold(0.0, f64::max)
+        self.sample(span).map(|phase| phase.service_time).fold(0.0, f64::max)
     }
 
     /// When `work` that a worker takes up at `start` is done, given the pauses.

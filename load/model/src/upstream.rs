@@ -54,11 +54,9 @@ impl Upstream {
         match kind {
             Kind::Held(time) => self.reply(self.now + time, token, 200),
             Kind::Fails => self.reply(self.now, token, 500),
-            Kind::Fast => self.reply(
-                self.now + self.service.phases[0].service_time / 20.0,
-                token,
-                200,
-            ),
+            Kind::Fast => {
+                self.reply(self.now + self.service.phases[0].service_time / 20.0, token, 200)
+            }
             Kind::Normal | Kind::Costly(_) => {
                 let full = self.busy() >= phase.workers
                     && phase.queue_bound.is_some_and(|bound| self.queue() >= bound);
@@ -103,20 +101,14 @@ impl Upstream {
     pub fn tokens_owed(&self) -> f64 {
         let (owed, since) = self.owed;
         let limit = self.service.at(self.now).rate_limit;
-        limit.map_or(0.0, |limit| {
-            (owed - (self.now - since) * limit.rate).max(0.0)
-        })
+        limit.map_or(0.0, |limit| (owed - (self.now - since) * limit.rate).max(0.0))
     }
 
     /// When a worker next comes free, or a new phase may add some.
     fn next_change(&self) -> Option<f64> {
         let free = self.busy_until.peek().map(|until| f64::from_bits(until.0));
-        let phase = self
-            .service
-            .phases
-            .iter()
-            .map(|phase| phase.start)
-            .find(|&start| start > self.now);
+        let phase =
+            self.service.phases.iter().map(|phase| phase.start).find(|&start| start > self.now);
         free.into_iter().chain(phase).reduce(f64::min)
     }
 
@@ -140,11 +132,7 @@ impl Upstream {
             let mean = phase.service_time * cost * thrash.min(WORST_THRASH);
             let work = mean * phase.spread(self.rng.sample(StandardNormal));
             let done = self.service.finish(self.now, work);
-            let status = if self.rng.random_bool(phase.error_share) {
-                500
-            } else {
-                200
-            };
+            let status = if self.rng.random_bool(phase.error_share) { 500 } else { 200 };
             self.busy_until.push(Reverse(done.to_bits()));
             self.reply(done + phase.delay, token, status);
         }
@@ -170,10 +158,7 @@ mod tests {
     use super::*;
     use crate::{Phase, RateLimit};
 
-    const EXACT: Phase = Phase {
-        sigma: 0.0,
-        ..Phase::healthy(1, 1.0)
-    };
+    const EXACT: Phase = Phase { sigma: 0.0, ..Phase::healthy(1, 1.0) };
 
     /// The time and status of each reply, in the order sent, when all are sent at time zero.
     fn answers(service: Service, kinds: &[Kind]) -> Vec<(f64, u16)> {
@@ -186,113 +171,41 @@ mod tests {
             replies.extend(upstream.poll(now));
         }
         replies.sort_by_key(|reply| reply.token);
-        replies
-            .iter()
-            .map(|reply| (reply.at, reply.status))
-            .collect()
+        replies.iter().map(|reply| (reply.at, reply.status)).collect()
     }
 
     fn times(service: Service, count: usize) -> Vec<f64> {
-        answers(service, &vec![Kind::Normal; count])
-            .iter()
-            .map(|answer| answer.0)
-            .collect()
+        answers(service, &vec![Kind::Normal; count]).iter().map(|answer| answer.0).collect()
     }
 
     #[test]
     fn only_work_waits_for_a_worker() {
-        let kinds = [
-            Kind::Costly(3.0),
-            Kind::Normal,
-            Kind::Held(0.5),
-            Kind::Fails,
-            Kind::Fast,
-        ];
+        let kinds = [Kind::Costly(3.0), Kind::Normal, Kind::Held(0.5), Kind::Fails, Kind::Fast];
         assert_eq!(
-            answers(
-                Service::steady(Phase {
-                    delay: 10.0,
-                    ..EXACT
-                }),
-                &kinds
-            ),
-            [
-                (13.0, 200),
-                (14.0, 200),
-                (0.5, 200),
-                (0.0, 500),
-                (0.05, 200)
-            ]
+            answers(Service::steady(Phase { delay: 10.0, ..EXACT }), &kinds),
+            [(13.0, 200), (14.0, 200), (0.5, 200), (0.0, 500), (0.05, 200)]
         );
     }
 
     #[test]
     fn a_change_of_capacity_applies_to_requests_already_queued() {
         let during = |phase| times(Service::pulse(EXACT, phase, &(1.0..5.0)), 4);
-        assert_eq!(
-            during(Phase {
-                service_time: 2.0,
-                ..EXACT
-            }),
-            [1.0, 3.0, 5.0, 6.0]
-        );
-        assert_eq!(
-            during(Phase {
-                workers: 0,
-                ..EXACT
-            }),
-            [1.0, 6.0, 7.0, 8.0]
-        );
-        assert_eq!(
-            during(Phase {
-                workers: 3,
-                ..EXACT
-            }),
-            [1.0, 2.0, 2.0, 2.0]
-        );
+        assert_eq!(during(Phase { service_time: 2.0, ..EXACT }), [1.0, 3.0, 5.0, 6.0]);
+        assert_eq!(during(Phase { workers: 0, ..EXACT }), [1.0, 6.0, 7.0, 8.0]);
+        assert_eq!(during(Phase { workers: 3, ..EXACT }), [1.0, 2.0, 2.0, 2.0]);
     }
 
     #[test]
     fn pauses_and_thrashing_slow_the_work() {
         let pauses = vec![0.5..1.0, 1.25..2.0];
-        assert_eq!(
-            times(
-                Service {
-                    pauses,
-                    ..Service::steady(EXACT)
-                },
-                2
-            ),
-            [2.25, 3.25]
-        );
-        assert_eq!(
-            times(
-                Service::steady(Phase {
-                    thrash: 0.5,
-                    ..EXACT
-                }),
-                4
-            ),
-            [1.0, 3.0, 4.5, 5.5]
-        );
+        assert_eq!(times(Service { pauses, ..Service::steady(EXACT) }, 2), [2.25, 3.25]);
+        assert_eq!(times(Service::steady(Phase { thrash: 0.5, ..EXACT }), 4), [1.0, 3.0, 4.5, 5.5]);
     }
 
     #[test]
     fn a_full_queue_or_an_empty_bucket_answers_503_at_once() {
-        let rate_limit = Some(RateLimit {
-            rate: 1.0,
-            burst: 2.0,
-        });
-        for phase in [
-            Phase {
-                queue_bound: Some(1),
-                ..EXACT
-            },
-            Phase {
-                rate_limit,
-                ..EXACT
-            },
-        ] {
+        let rate_limit = Some(RateLimit { rate: 1.0, burst: 2.0 });
+        for phase in [Phase { queue_bound: Some(1), ..EXACT }, Phase { rate_limit, ..EXACT }] {
             assert_eq!(
                 answers(Service::steady(phase), &[Kind::Normal; 3]),
                 [(1.0, 200), (2.0, 200), (0.0, 503)]

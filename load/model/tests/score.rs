@@ -19,11 +19,7 @@ impl Run {
     fn with_capacity(per_second: usize) -> Self {
         let mut scenario = catalog::named("steady").unwrap();
         scenario.service = Service::steady(Phase::healthy(per_second, 1.0));
-        Self {
-            scenario,
-            requests: Vec::new(),
-            attempts: Vec::new(),
-        }
+        Self { scenario, requests: Vec::new(), attempts: Vec::new() }
     }
 
     fn send(
@@ -51,12 +47,7 @@ impl Run {
     /// Another attempt at the latest request.
     fn attempt(&mut self, sent: f64, outcome: Outcome, latency: f64) -> &mut Self {
         let request = self.requests.len() - 1;
-        self.attempts.push(Attempt {
-            request,
-            sent,
-            ended: sent + latency,
-            outcome,
-        });
+        self.attempts.push(Attempt { request, sent, ended: sent + latency, outcome });
         self
     }
 
@@ -67,17 +58,13 @@ impl Run {
 
 #[track_caller]
 fn assert_near(actual: f64, expected: f64) {
-    assert!(
-        (actual - expected).abs() < 1e-9,
-        "{actual} is not {expected}"
-    );
+    assert!((actual - expected).abs() < 1e-9, "{actual} is not {expected}");
 }
 
 #[test]
 fn shedding_only_the_excess_loses_nothing() {
     let mut run = Run::with_capacity(10);
-    run.send(9.0, HEAVY, 30, Answered(200), 0.1)
-        .send(9.0, HEAVY, 70, Rejected, 0.0);
+    run.send(9.0, HEAVY, 30, Answered(200), 0.1).send(9.0, HEAVY, 70, Rejected, 0.0);
     let score = run.send(9.0, QUIET, 10, Answered(200), 0.1).score();
     assert_near(score.lost, 0.0);
     assert_near(score.goodput, 40.0 / 28.0);
@@ -87,8 +74,7 @@ fn shedding_only_the_excess_loses_nothing() {
 #[test]
 fn serving_one_client_more_does_not_make_up_for_another() {
     let mut run = Run::with_capacity(10);
-    run.send(9.0, HEAVY, 36, Answered(200), 0.1)
-        .send(9.0, QUIET, 4, Answered(200), 0.1);
+    run.send(9.0, HEAVY, 36, Answered(200), 0.1).send(9.0, QUIET, 4, Answered(200), 0.1);
     let score = run.send(9.0, QUIET, 6, Rejected, 0.0).score();
     assert_near(score.lost, 6.0 / 40.0);
     assert_near(score.quiet_failed, 0.6);
@@ -103,9 +89,7 @@ fn late_answers_timeouts_and_overload_are_lost_but_faults_at_any_load_are_not() 
         (Answered(503), 0.0, 1.0),
         (Answered(500), 0.1, 0.0),
     ] {
-        let score = Run::with_capacity(10)
-            .send(9.0, HEAVY, 1, outcome, latency)
-            .score();
+        let score = Run::with_capacity(10).send(9.0, HEAVY, 1, outcome, latency).score();
         assert_eq!((score.lost, score.goodput), (lost, 0.0), "{outcome:?}");
     }
 }
@@ -113,8 +97,7 @@ fn late_answers_timeouts_and_overload_are_lost_but_faults_at_any_load_are_not() 
 #[test]
 fn the_quota_caps_a_share_only_when_one_is_configured() {
     let mut run = Run::with_capacity(100);
-    run.send(9.0, HEAVY, 200, Answered(200), 0.1)
-        .send(9.0, HEAVY, 800, Rejected, 0.0);
+    run.send(9.0, HEAVY, 200, Answered(200), 0.1).send(9.0, HEAVY, 800, Rejected, 0.0);
     assert_near(run.score().lost, 0.0);
     run.scenario = run.scenario.without_numbers();
     assert_near(run.score().lost, 0.5);
@@ -123,8 +106,7 @@ fn the_quota_caps_a_share_only_when_one_is_configured() {
 #[test]
 fn a_request_belongs_to_the_window_it_was_sent_in() {
     let mut run = Run::with_capacity(1);
-    run.send(7.9, QUIET, 50, TimedOut, 1.0)
-        .send(11.9, QUIET, 8, Answered(200), 0.2);
+    run.send(7.9, QUIET, 50, TimedOut, 1.0).send(11.9, QUIET, 8, Answered(200), 0.2);
     let score = run.send(12.0, QUIET, 8, Rejected, 0.0).score();
     assert_near(score.lost, 0.5);
     assert_near(score.quiet_failed, 0.5);
@@ -134,24 +116,23 @@ fn a_request_belongs_to_the_window_it_was_sent_in() {
 #[test]
 fn a_retried_request_is_one_request_timed_from_its_first_attempt() {
     let mut run = Run::with_capacity(10);
-    run.send(9.0, HEAVY, 1, Rejected, 0.0)
-        .attempt(9.1, Rejected, 0.0)
-        .attempt(9.2, Answered(200), 0.05);
-    run.send(10.0, HEAVY, 1, Rejected, 0.0)
-        .attempt(10.3, Answered(200), 0.05);
+    run.send(9.0, HEAVY, 1, Rejected, 0.0).attempt(9.1, Rejected, 0.0).attempt(
+        9.2,
+        Answered(200),
+        0.05,
+    );
+    run.send(10.0, HEAVY, 1, Rejected, 0.0).attempt(10.3, Answered(200), 0.05);
     assert_near(run.score().lost, 0.5);
 }
 
 #[test]
 fn unscored_calls_take_capacity_and_leave_p95_alone() {
     let mut run = Run::with_capacity(10);
-    run.send(9.0, QUIET, 1, Answered(200), 0.9)
-        .send(9.0, QUIET, 1, Rejected, 0.0);
+    run.send(9.0, QUIET, 1, Answered(200), 0.9).send(9.0, QUIET, 1, Rejected, 0.0);
     for request in &mut run.requests {
         request.call = Call::unscored("/report", Kind::Costly(10.0));
     }
-    run.send(9.0, HEAVY, 10, Answered(200), 0.1)
-        .send(9.0, HEAVY, 90, Rejected, 0.0);
+    run.send(9.0, HEAVY, 10, Answered(200), 0.1).send(9.0, HEAVY, 90, Rejected, 0.0);
     let score = run.score();
     assert_near(score.lost, 0.5);
     assert_near(score.unscored_rejected, 0.5);
@@ -162,8 +143,7 @@ fn unscored_calls_take_capacity_and_leave_p95_alone() {
 fn newcomers_are_measured_in_attempts() {
     let mut run = Run::with_capacity(10);
     run.scenario.groups[QUIET].role = Role::Newcomer;
-    run.send(9.0, QUIET, 1, Rejected, 0.0)
-        .attempt(10.0, Rejected, 0.0);
+    run.send(9.0, QUIET, 1, Rejected, 0.0).attempt(10.0, Rejected, 0.0);
     assert_eq!(run.score().newcomer_attempts, Some(f64::INFINITY));
     let score = run.attempt(11.0, Answered(200), 0.1).score();
     assert_eq!((score.newcomer_attempts, score.lost), (Some(3.0), 0.0));
@@ -193,10 +173,7 @@ fn timing_finds_the_last_bad_step_and_the_largest_swing() {
     assert_near(timing.service_recovery, 3.0);
     assert_near(timing.swing.unwrap(), 0.2);
     assert_eq!(
-        run.send(35.5, HEAVY, 9, Rejected, 0.0)
-            .score()
-            .timing
-            .service_recovery,
+        run.send(35.5, HEAVY, 9, Rejected, 0.0).score().timing.service_recovery,
         f64::INFINITY
     );
 }

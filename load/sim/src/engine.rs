@@ -87,10 +87,7 @@ pub(crate) fn simulate(trial: &Trial, gate: impl Gate) -> Run {
         flights: Vec::with_capacity(count),
         tries: vec![0; count],
         open: count,
-        run: Run {
-            attempts: Vec::with_capacity(count),
-            probes: Vec::new(),
-        },
+        run: Run { attempts: Vec::with_capacity(count), probes: Vec::new() },
     };
     for (timer, at) in engine.gate.timers().into_iter().enumerate() {
         engine.plan(at, Event::Tick { timer });
@@ -107,26 +104,12 @@ impl<G: Gate> Engine<'_, G> {
         let trial = self.trial;
         let mut next = 0;
         while self.open > 0 || self.run.probes.len() < trial.probe_times.len() {
-            let arrival = trial
-                .requests
-                .get(next)
-                .map_or(f64::INFINITY, |request| request.at);
-            let event = self
-                .events
-                .peek()
-                .map_or(f64::INFINITY, |event| f64::from_bits(event.0.0));
-            let now = arrival
-                .min(event)
-                .min(self.upstream.next_event().unwrap_or(f64::INFINITY));
+            let arrival = trial.requests.get(next).map_or(f64::INFINITY, |request| request.at);
+            let event = self.events.peek().map_or(f64::INFINITY, |event| f64::from_bits(event.0.0));
+            let now = arrival.min(event).min(self.upstream.next_event().unwrap_or(f64::INFINITY));
             if let Some(reply) = self.upstream.poll(now) {
                 let at = now + ROUND_TRIP * self.rng.random_range(0.5..1.5);
-                self.plan(
-                    at,
-                    Event::Reply {
-                        attempt: reply.token,
-                        status: reply.status,
-                    },
-                );
+                self.plan(at, Event::Reply { attempt: reply.token, status: reply.status });
             } else if now == arrival {
                 self.send(now, next);
                 next += 1;
@@ -152,10 +135,9 @@ impl<G: Gate> Engine<'_, G> {
                     self.plan(at, event);
                 }
             }
-            Event::Probe => self.run.probes.push(Probe {
-                queue: self.upstream.queue(),
-                ..self.gate.probe()
-            }),
+            Event::Probe => {
+                self.run.probes.push(Probe { queue: self.upstream.queue(), ..self.gate.probe() })
+            }
         }
     }
 
@@ -171,10 +153,9 @@ impl<G: Gate> Engine<'_, G> {
         });
         let flight = match request.proxy {
             None => Some(Flight(None)),
-            Some(_) => self
-                .gate
-                .admit(now, request, &self.upstream)
-                .map(|ticket| Flight(Some(ticket))),
+            Some(_) => {
+                self.gate.admit(now, request, &self.upstream).map(|ticket| Flight(Some(ticket)))
+            }
         };
         if flight.is_some() {
             self.upstream.arrive(now, attempt, request.call.kind);
@@ -203,12 +184,7 @@ impl<G: Gate> Engine<'_, G> {
     }
 
     fn retry_or_close(&mut self, attempt: usize) {
-        let Attempt {
-            request,
-            ended,
-            outcome,
-            ..
-        } = self.run.attempts[attempt];
+        let Attempt { request, ended, outcome, .. } = self.run.attempts[attempt];
         let group = &self.trial.scenario.groups[self.trial.requests[request].group];
         match group.retry_after(self.tries[request], outcome) {
             Some(gap) => self.plan(ended + gap, Event::Retry { request }),

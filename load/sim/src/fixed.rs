@@ -20,29 +20,19 @@ impl Fixed {
         let healthy = scenario.service.phases[0];
         let capacity = healthy.workers as f64 / healthy.service_time / scenario.proxies as f64;
         let ceiling = Bucket::new(0.95 * capacity, (capacity / 6.0).max(10.0));
-        Self {
-            ceiling: Some(ceiling),
-            ..Self::quotas(scenario)
-        }
+        Self { ceiling: Some(ceiling), ..Self::quotas(scenario) }
     }
 
     /// 40 requests in flight for the standard upstream, and in proportion for others.
     pub fn concurrency(scenario: &Scenario) -> Self {
         let most = (scenario.service.phases[0].workers * 10).div_ceil(3 * scenario.proxies);
-        Self {
-            most_in_flight: Some(most),
-            ..Self::quotas(scenario)
-        }
+        Self { most_in_flight: Some(most), ..Self::quotas(scenario) }
     }
 
     fn quotas(scenario: &Scenario) -> Self {
-        let quota = scenario
-            .numbers
-            .map(|numbers| Bucket::new(numbers.quota, numbers.quota_burst.into()));
-        Self {
-            quota,
-            ..Self::default()
-        }
+        let quota =
+            scenario.numbers.map(|numbers| Bucket::new(numbers.quota, numbers.quota_burst.into()));
+        Self { quota, ..Self::default() }
     }
 }
 
@@ -50,14 +40,10 @@ impl Proxy for Fixed {
     type Ticket = ();
 
     fn request(&mut self, now: f64, _worker: usize, client: u64, _path: &str) -> Option<()> {
-        let admitted = self
-            .quota
-            .is_none_or(|quota| self.clients.entry(client).or_insert(quota).take(now))
-            && self
-                .ceiling
-                .as_mut()
-                .is_none_or(|ceiling| ceiling.take(now))
-            && self.most_in_flight.is_none_or(|most| self.in_flight < most);
+        let admitted =
+            self.quota.is_none_or(|quota| self.clients.entry(client).or_insert(quota).take(now))
+                && self.ceiling.as_mut().is_none_or(|ceiling| ceiling.take(now))
+                && self.most_in_flight.is_none_or(|most| self.in_flight < most);
         admitted.then(|| self.in_flight += 1)
     }
 
@@ -83,11 +69,7 @@ struct Bucket {
 
 impl Bucket {
     fn new(rate: f64, burst: f64) -> Self {
-        Self {
-            rate,
-            burst,
-            full_at: 0.0,
-        }
+        Self { rate, burst, full_at: 0.0 }
     }
 
     fn take(&mut self, now: f64) -> bool {

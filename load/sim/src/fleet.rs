@@ -60,12 +60,7 @@ impl<P: Proxy> Gate for Fleet<P> {
     fn probe(&self) -> Probe {
         Probe {
             ceiling: self.proxies.iter().map(P::ceiling).sum(),
-            description: self
-                .proxies
-                .iter()
-                .map(P::describe)
-                .collect::<Vec<_>>()
-                .join(" | "),
+            description: self.proxies.iter().map(P::describe).collect::<Vec<_>>().join(" | "),
             ..Probe::default()
         }
     }

@@ -34,27 +34,16 @@ pub(crate) fn best_run(trial: &Trial) -> (Run, f64) {
     let attempt = |tuning| {
         let run = simulate(
             trial,
-            Ideal {
-                scenario,
-                tuning,
-                levels: &levels,
-                ahead: vec![(0.0, 0.0); clients],
-            },
+            Ideal { scenario, tuning, levels: &levels, ahead: vec![(0.0, 0.0); clients] },
         );
         let lost = trial.score(&run).lost;
         (run, lost)
     };
-    let mut tuning = Tuning {
-        depth: 0.8,
-        slack: 2.0,
-    };
+    let mut tuning = Tuning { depth: 0.8, slack: 2.0 };
     let mut best = attempt(tuning);
     for (depth, slack) in [(0.5, 1.0), (1.0, 2.5), (1.0, 0.4)] {
         while best.1 > GOOD_ENOUGH {
-            let moved = Tuning {
-                depth: tuning.depth * depth,
-                slack: tuning.slack * slack,
-            };
+            let moved = Tuning { depth: tuning.depth * depth, slack: tuning.slack * slack };
             let next = attempt(moved);
             if next.1 > 0.97 * best.1 {
                 break;
@@ -69,10 +58,7 @@ pub(crate) fn best_run(trial: &Trial) -> (Run, f64) {
 fn levels(trial: &Trial) -> Vec<Option<f64>> {
     let record = Record::new(&trial.scenario, &trial.requests, Vec::new());
     let windows = record.timeline(trial.scenario.scoring.window);
-    windows
-        .iter()
-        .map(|window| record.fair_level(&window.span))
-        .collect()
+    windows.iter().map(|window| record.fair_level(&window.span)).collect()
 }
 
 struct Ideal<'a> {
@@ -91,18 +77,14 @@ impl Ideal<'_> {
         // The queue that can be answered in time, or that halves throughput if that is shorter.
         let per_worker = (spare.max(0.0) / phase.service_time).min(1.0 / phase.thrash);
         let usable = self.tuning.depth * per_worker * phase.workers as f64;
-        let room = phase
-            .queue_bound
-            .map_or(usable, |bound| usable.min(bound as f64));
+        let room = phase.queue_bound.map_or(usable, |bound| usable.min(bound as f64));
         let queue = if upstream.busy() < phase.workers {
             0.0
         } else {
             (upstream.queue() as f64 + 0.5) / room
         };
         let tokens = |burst: f64| upstream.tokens_owed().floor() / (burst - 1.0).max(0.0);
-        phase
-            .rate_limit
-            .map_or(queue, |limit| queue.max(tokens(limit.burst)))
+        phase.rate_limit.map_or(queue, |limit| queue.max(tokens(limit.burst)))
     }
 }
 

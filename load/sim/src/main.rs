@@ -54,16 +54,13 @@ fn select(name: &str) -> Result<Vec<Scenario>, String> {
     match name {
         "standard" => Ok(catalog::standard()),
         "further" => Ok(catalog::further()),
-        _ => catalog::named(name)
-            .or_else(numbered)
-            .map(|scenario| vec![scenario])
-            .ok_or_else(|| {
-                let names: Vec<_> = catalog::all()
-                    .into_iter()
-                    .map(|scenario| scenario.name)
-                    .collect();
+        _ => {
+            catalog::named(name).or_else(numbered).map(|scenario| vec![scenario]).ok_or_else(|| {
+                let names: Vec<_> =
+                    catalog::all().into_iter().map(|scenario| scenario.name).collect();
                 format!("the named scenarios are {}", names.join(", "))
-            }),
+            })
+        }
     }
 }
 
@@ -76,34 +73,18 @@ fn seconds(text: &str) -> Result<f64, &'static str> {
 
 fn run(options: &Options, out: &mut impl Write) -> io::Result<()> {
     let mut scenarios = options.scenarios.concat();
-    scenarios.extend(
-        (u64::from(options.first_world)..)
-            .take(options.worlds as usize)
-            .map(world),
-    );
+    scenarios.extend((u64::from(options.first_world)..).take(options.worlds as usize).map(world));
     if scenarios.is_empty() {
         scenarios = catalog::all();
     }
     if options.no_numbers {
-        scenarios = scenarios
-            .into_iter()
-            .map(Scenario::without_numbers)
-            .collect();
+        scenarios = scenarios.into_iter().map(Scenario::without_numbers).collect();
     }
     let seed = u64::from(options.seed);
     if !options.trace {
-        let measure = |scenario| {
-            Row::measure(
-                scenario,
-                options.proxy,
-                seed..seed + u64::from(options.seeds),
-            )
-        };
-        return report::table(
-            out,
-            scenarios.iter().filter_map(measure).collect(),
-            options.top,
-        );
+        let measure =
+            |scenario| Row::measure(scenario, options.proxy, seed..seed + u64::from(options.seeds));
+        return report::table(out, scenarios.iter().filter_map(measure).collect(), options.top);
     }
     for scenario in scenarios {
         let span =
@@ -114,9 +95,7 @@ fn run(options: &Options, out: &mut impl Write) -> io::Result<()> {
                 "--from, --to and --step must give 1 to {MOST_TRACE_STEPS} steps within the run's {:.1} s",
                 scenario.duration
             );
-            Options::command()
-                .error(ErrorKind::ValueValidation, message)
-                .exit();
+            Options::command().error(ErrorKind::ValueValidation, message).exit();
         }
         report::trace(out, Trial::new(scenario, seed), options.proxy, &span, step)?;
     }

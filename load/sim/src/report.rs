@@ -45,9 +45,7 @@ impl Row {
         };
         let rows: Vec<_> = seeds.map(measure).collect();
         let mean_lost = rows.iter().map(|row| row.score.lost).sum::<f64>() / rows.len() as f64;
-        let worst = rows
-            .into_iter()
-            .max_by(|a, b| a.excess().total_cmp(&b.excess()))?;
+        let worst = rows.into_iter().max_by(|a, b| a.excess().total_cmp(&b.excess()))?;
         Some(Self { mean_lost, ..worst })
     }
 
@@ -64,12 +62,7 @@ pub fn table(out: &mut impl Write, mut rows: Vec<Row>, top: usize) -> Result<()>
         "scenario             seed excess  lost  mean ideal quiet other good/s   p95   aim  calm  back swing tries"
     )?;
     for row in rows.iter().take(top) {
-        let Row {
-            scenario,
-            seed,
-            score,
-            ..
-        } = row;
+        let Row { scenario, seed, score, .. } = row;
         write!(out, "{:<20} {seed:>4} ", scenario.name)?;
         for share in [
             row.excess(),
@@ -107,9 +100,7 @@ pub fn table(out: &mut impl Write, mut rows: Vec<Row>, top: usize) -> Result<()>
     summary(out, "excess", &rows, Row::excess)?;
     summary(out, "lost", &rows, |row| row.score.lost)?;
     summary(out, "ideal", &rows, |row| row.reference_loss)?;
-    summary(out, "quiet", &rows, |row| {
-        row.score.quiet_failed_when_covered
-    })
+    summary(out, "quiet", &rows, |row| row.score.quiet_failed_when_covered)
 }
 
 fn summary(
@@ -137,28 +128,16 @@ pub fn trace(
     step: f64,
 ) -> Result<()> {
     let blank = Record::new(&trial.scenario, &trial.requests, Vec::new());
-    trial.probe_times = blank
-        .steps(span, step)
-        .iter()
-        .map(|step| step.span.end)
-        .collect();
+    trial.probe_times = blank.steps(span, step).iter().map(|step| step.span.end).collect();
     let run = contender.run(&trial);
     let record = trial.record(&run);
-    let Scenario {
-        name,
-        about,
-        disturbed,
-        ..
-    } = &trial.scenario;
+    let Scenario { name, about, disturbed, .. } = &trial.scenario;
     writeln!(
         out,
         "{name}: {about}\ndisturbed {disturbed:.1?}, lost {:.1}%",
         record.score().lost * 100.0
     )?;
-    writeln!(
-        out,
-        "    time  offered admitted     good capacity  ceiling  queue   p95"
-    )?;
+    writeln!(out, "    time  offered admitted     good capacity  ceiling  queue   p95")?;
     for (step, probe) in record.steps(span, step).iter().zip(&run.probes) {
         write!(out, "{:>8.2}", step.span.start)?;
         for rate in [step.offered, step.admitted, step.good, step.capacity] {

@@ -31,12 +31,7 @@ impl Tidegate {
                 .expect("no secret is needed")
         };
         let workers = (0..scenario.workers_per_proxy).map(root).collect();
-        Self {
-            host,
-            workers,
-            last_stream: 0,
-            now: UPTIME,
-        }
+        Self { host, workers, last_stream: 0, now: UPTIME }
     }
 
     fn advance(&mut self, now: f64) -> f64 {
@@ -47,12 +42,7 @@ impl Tidegate {
 
     fn upstream(&self) -> UpstreamStatus {
         let status = status::collect(&(self.host.clone() as Rc<dyn Host>), self.now);
-        status
-            .limiters
-            .into_iter()
-            .flat_map(|limiter| limiter.upstreams)
-            .next()
-            .unwrap_or_default()
+        status.limiters.into_iter().flat_map(|limiter| limiter.upstreams).next().unwrap_or_default()
     }
 }
 
@@ -63,10 +53,8 @@ impl Proxy for Tidegate {
         let now = self.advance(now);
         self.last_stream += 1;
         let client = client.to_string();
-        let headers: [(&[u8], &[u8]); 2] = [
-            (b":path", path.as_bytes()),
-            (b"x-client-id", client.as_bytes()),
-        ];
+        let headers: [(&[u8], &[u8]); 2] =
+            [(b":path", path.as_bytes()), (b"x-client-id", client.as_bytes())];
         let action = self.workers[worker].request(self.last_stream, Headers(&headers), now);
         matches!(action, Action::Continue(_)).then_some(self.last_stream)
     }
@@ -76,10 +64,8 @@ impl Proxy for Tidegate {
         let limiter = &mut self.workers[worker].limiter;
         if let End::Status(status) = end {
             let status = status.to_string();
-            let headers: [(&[u8], &[u8]); 2] = [
-                (b":status", status.as_bytes()),
-                (b"x-envoy-upstream-service-time", b"1"),
-            ];
+            let headers: [(&[u8], &[u8]); 2] =
+                [(b":status", status.as_bytes()), (b"x-envoy-upstream-service-time", b"1")];
             limiter.response(stream, Headers(&headers), now);
         }
         limiter.end(stream, now);

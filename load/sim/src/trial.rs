@@ -16,12 +16,7 @@ pub struct Trial {
 
 impl Trial {
     pub fn new(scenario: Scenario, seed: u64) -> Self {
-        Self {
-            requests: schedule(&scenario, seed),
-            scenario,
-            seed,
-            probe_times: Vec::new(),
-        }
+        Self { requests: schedule(&scenario, seed), scenario, seed, probe_times: Vec::new() }
     }
 
     /// `make` is called once for each of the scenario's proxies.

@@ -66,11 +66,7 @@ pub fn world(number: u64) -> Scenario {
     let scale = Scale::draw(rng);
     let window = scale.scoring.window;
     let duration = WINDOWS * window;
-    let proxies = if rng.random_bool(0.25) {
-        rng.random_range(2..=5)
-    } else {
-        1
-    };
+    let proxies = if rng.random_bool(0.25) { rng.random_range(2..=5) } else { 1 };
     let most_workers = (MOST_WORKER_SECONDS / duration / proxies as f64).clamp(1.0, 32.0);
     let mut scenario = Scenario {
         name: format!("world-{number}"),
@@ -115,10 +111,7 @@ impl Scale {
             Trouble::LongPolls => (1.0, 2.0),
             _ => (1.0, 1.0),
         };
-        let slowest = Service::steady(Phase {
-            service_time: service_time * slowing,
-            ..healthy
-        });
+        let slowest = Service::steady(Phase { service_time: service_time * slowing, ..healthy });
         let in_time = (3.0 * slowest.unloaded_p95(&(0.0..1.0))).max(0.3);
 
         // A run sends this many windows' worth of calm demand.
@@ -130,25 +123,16 @@ impl Scale {
         } else {
             log_uniform(rng, 5.0, PEAK_RATE) / per_worker
         };
-        let fewest = (5.0 / per_worker)
-            .ceil()
-            .max(if trouble.takes_workers() { 2.0 } else { 1.0 });
+        let fewest = (5.0 / per_worker).ceil().max(if trouble.takes_workers() { 2.0 } else { 1.0 });
         healthy.workers = wanted.round().min(most_rate / per_worker).max(fewest) as usize;
         let rate = healthy.workers as f64 * per_worker;
-        let window = (8.0 * in_time)
-            .max(4.0)
-            .max(200.0 / rate)
-            .min(MOST_REQUESTS / volume / rate);
+        let window = (8.0 * in_time).max(4.0).max(200.0 / rate).min(MOST_REQUESTS / volume / rate);
         Self {
             trouble,
             healthy,
             rate,
             severity,
-            scoring: Scoring {
-                from: 2.0 * window,
-                window,
-                in_time,
-            },
+            scoring: Scoring { from: 2.0 * window, window, in_time },
         }
     }
 
@@ -184,18 +168,12 @@ impl Scale {
     }
 
     fn disturb(&self, scenario: &mut Scenario, rng: &mut SmallRng) {
-        let Self {
-            healthy, severity, ..
-        } = *self;
+        let Self { healthy, severity, .. } = *self;
         let span = scenario.disturbed.clone();
         let in_time = self.scoring.in_time;
         let extra = self.rate * (severity - 1.0);
         let joining = |clients, rate: f64| {
-            Group::new(
-                Role::Heavy,
-                clients,
-                Curve::pulse(0.0, rate / clients as f64, &span),
-            )
+            Group::new(Role::Heavy, clients, Curve::pulse(0.0, rate / clients as f64, &span))
         };
         let mut troubled = healthy;
         if self.trouble.takes_workers() {
@@ -212,18 +190,13 @@ impl Scale {
             }
             Trouble::RetryStorm => {
                 for group in &mut scenario.groups {
-                    group.retries = Retries {
-                        times: 3,
-                        gap: in_time / 3.0,
-                    };
+                    group.retries = Retries { times: 3, gap: in_time / 3.0 };
                 }
             }
             Trouble::RateLimit => {
                 let rate = self.capacity() / severity;
-                troubled.rate_limit = Some(RateLimit {
-                    rate,
-                    burst: (rate * in_time / 3.0).max(5.0),
-                });
+                troubled.rate_limit =
+                    Some(RateLimit { rate, burst: (rate * in_time / 3.0).max(5.0) });
             }
             Trouble::Spike => {
                 let heavy = &mut scenario.groups[0];
@@ -236,20 +209,14 @@ impl Scale {
                     uses: rng.random_range(1..=10),
                     spacing: log_uniform(rng, 0.001, in_time),
                 };
-                scenario.groups.push(Group {
-                    arrivals,
-                    ..joining(1, extra)
-                });
+                scenario.groups.push(Group { arrivals, ..joining(1, extra) });
             }
             Trouble::LongPolls => {
                 let rate = self.rate * log_uniform(rng, 0.05, 1.0);
                 let clients =
                     (rate / scenario.groups[0].rate.peak() * HEAVY_WEIGHT).ceil() as usize;
                 let calls = vec![Call::unscored("/poll", Kind::Held(2.7 * in_time))];
-                scenario.groups.push(Group {
-                    calls,
-                    ..joining(clients, rate)
-                });
+                scenario.groups.push(Group { calls, ..joining(clients, rate) });
             }
         }
         scenario.service.phases = Service::pulse(healthy, troubled, &span).phases;
@@ -263,11 +230,7 @@ impl Scale {
             Arrivals::Clumps { size } | Arrivals::Batches { size } => size,
             _ => 1,
         };
-        let burst = |rate: f64| {
-            ((rate * self.scoring.window / 2.0) as u32)
-                .max(10)
-                .max(4 * clump)
-        };
+        let burst = |rate: f64| ((rate * self.scoring.window / 2.0) as u32).max(10).max(4 * clump);
         Numbers {
             quota,
             quota_burst: burst(quota),
@@ -281,24 +244,11 @@ impl Scale {
     }
 
     fn describe(&self, scenario: &Scenario) -> String {
-        let Phase {
-            workers,
-            service_time,
-            sigma,
-            delay,
-            thrash,
-            ..
-        } = self.healthy;
-        let usual = scenario
-            .groups
-            .iter()
-            .filter(|group| group.rate.at(0.0) > 0.0);
+        let Phase { workers, service_time, sigma, delay, thrash, .. } = self.healthy;
+        let usual = scenario.groups.iter().filter(|group| group.rate.at(0.0) > 0.0);
         let clients: usize = usual.map(|group| group.clients).sum();
         let mut line = format!("{:?}", self.trouble);
-        if !matches!(
-            self.trouble,
-            Trouble::Nothing | Trouble::BadDeploy | Trouble::LongPolls
-        ) {
+        if !matches!(self.trouble, Trouble::Nothing | Trouble::BadDeploy | Trouble::LongPolls) {
             line += &format!(" x{:.1}", self.severity);
         }
         line += &format!(": {:.0}/s of {:.0}/s", self.rate, self.capacity());
@@ -310,10 +260,8 @@ impl Scale {
             ", {clients} clients, {}x{} proxy",
             scenario.proxies, scenario.workers_per_proxy
         );
-        line += &format!(
-            ", window {:.1}s, in time {:.1}s",
-            self.scoring.window, self.scoring.in_time
-        );
+        line +=
+            &format!(", window {:.1}s, in time {:.1}s", self.scoring.window, self.scoring.in_time);
         if thrash > 0.0 {
             line += &format!(", thrash {thrash:.2}");
         }
@@ -327,10 +275,7 @@ impl Scale {
 
 impl Trouble {
     fn takes_workers(self) -> bool {
-        matches!(
-            self,
-            Self::FewerWorkers | Self::ShortQueue | Self::RetryStorm
-        )
+        matches!(self, Self::FewerWorkers | Self::ShortQueue | Self::RetryStorm)
     }
 }
 
@@ -340,9 +285,5 @@ fn log_uniform(rng: &mut SmallRng, low: f64, high: f64) -> f64 {
 
 /// Log-uniform with this `chance`, and otherwise zero.
 fn sometimes(rng: &mut SmallRng, chance: f64, low: f64, high: f64) -> f64 {
-    if rng.random_bool(chance) {
-        log_uniform(rng, low, high)
-    } else {
-        0.0
-    }
+    if rng.random_bool(chance) { log_uniform(rng, low, high) } else { 0.0 }
 }

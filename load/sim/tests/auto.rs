@@ -28,10 +28,7 @@ fn the_standard_scenarios_lose_at_most_one_percent_and_keep_their_latency() {
 fn with_no_numbers_they_lose_at_most_three_percent() {
     for scenario in catalog::standard() {
         let name = scenario.name.clone();
-        let score = score(Scenario {
-            numbers: None,
-            ..scenario
-        });
+        let score = score(Scenario { numbers: None, ..scenario });
         assert!(score.lost <= 0.03, "{name}: {score:?}");
     }
 }
@@ -49,10 +46,7 @@ fn nothing_is_shed_where_shedding_cannot_help() {
         "jump-10x",
     ] {
         let score = named(name);
-        assert!(
-            score.lost < 0.001 && score.unscored_rejected < 0.001,
-            "{name}: {score:?}"
-        );
+        assert!(score.lost < 0.001 && score.unscored_rejected < 0.001, "{name}: {score:?}");
     }
 }
 
@@ -90,16 +84,9 @@ fn random_worlds_lose_little_more_than_the_reference() {
         .map(world)
         .filter(is_quick)
         .filter(|world| Trial::new(world.clone(), 1).requests.len() < 40_000);
-    let excess = |world| {
-        Row::measure(&world, Contender::Auto, 1..2)
-            .unwrap()
-            .excess()
-    };
-    let mut excesses: Vec<f64> = quick
-        .filter(|world| world.proxies == 1)
-        .take(12)
-        .map(excess)
-        .collect();
+    let excess = |world| Row::measure(&world, Contender::Auto, 1..2).unwrap().excess();
+    let mut excesses: Vec<f64> =
+        quick.filter(|world| world.proxies == 1).take(12).map(excess).collect();
     excesses.sort_by(f64::total_cmp);
     assert!(excesses[6] <= 0.03 && excesses[11] <= 0.12, "{excesses:?}");
 }

@@ -4,31 +4,20 @@ use std::process::Command;
 
 /// Standard output on success, and standard error on failure.
 fn sim(arguments: &str) -> Result<String, String> {
-    let output = Command::new(env!("CARGO_BIN_EXE_sim"))
-        .args(arguments.split(' '))
-        .output()
-        .unwrap();
+    let output =
+        Command::new(env!("CARGO_BIN_EXE_sim")).args(arguments.split(' ')).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() {
-        Ok(text(output.stdout))
-    } else {
-        Err(text(output.stderr))
-    }
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }
 
 fn first_column(text: &str) -> Vec<&str> {
-    text.lines()
-        .filter_map(|line| line.split_whitespace().next())
-        .collect()
+    text.lines().filter_map(|line| line.split_whitespace().next()).collect()
 }
 
 #[test]
 fn the_table_puts_the_worst_first() {
     let table = sim("steady slowdown errors --proxy static --seeds 2 --top 2").unwrap();
-    assert_eq!(
-        first_column(&table)[..4],
-        ["scenario", "slowdown", "errors", "%"]
-    );
+    assert_eq!(first_column(&table)[..4], ["scenario", "slowdown", "errors", "%"]);
     assert!(table.contains("% of 3"), "{table}");
 }
 
@@ -42,16 +31,8 @@ fn a_trace_covers_the_range_asked_for() {
 #[test]
 fn bad_arguments_are_explained() {
     assert!(sim("slow").unwrap_err().contains("slowdown"));
-    assert!(
-        sim("steady --trace --step NaN")
-            .unwrap_err()
-            .contains("expected seconds")
-    );
+    assert!(sim("steady --trace --step NaN").unwrap_err().contains("expected seconds"));
     for range in ["--step 0", "--from 40"] {
-        assert!(
-            sim(&format!("steady --trace {range}"))
-                .unwrap_err()
-                .contains("36.0 s")
-        );
+        assert!(sim(&format!("steady --trace {range}")).unwrap_err().contains("36.0 s"));
     }
 }

@@ -65,16 +65,11 @@ impl Proxy for Spy<'_> {
 fn spy_on(name: &str) -> (Trial, Run, Vec<Seen>) {
     let mut trial = Trial::new(catalog::named(name).unwrap(), 1);
     trial.probe_times = vec![9.0];
-    let seen: Vec<RefCell<Seen>> = (0..trial.scenario.proxies)
-        .map(|_| RefCell::default())
-        .collect();
+    let seen: Vec<RefCell<Seen>> =
+        (0..trial.scenario.proxies).map(|_| RefCell::default()).collect();
     let mut spies = seen.iter().map(Spy);
     let run = trial.run(|_| spies.next().unwrap());
-    (
-        trial,
-        run,
-        seen.into_iter().map(RefCell::into_inner).collect(),
-    )
+    (trial, run, seen.into_iter().map(RefCell::into_inner).collect())
 }
 
 #[test]
@@ -82,22 +77,12 @@ fn load_is_spread_over_proxies_and_workers_and_every_ticket_comes_back() {
     let (trial, run, proxies) = spy_on("three-proxies");
     for seen in &proxies {
         assert_eq!(seen.in_flight, 0);
-        assert!(
-            seen.requests
-                .iter()
-                .all(|count| count.abs_diff(trial.requests.len() / 6) < 200)
-        );
+        assert!(seen.requests.iter().all(|count| count.abs_diff(trial.requests.len() / 6) < 200));
     }
-    let timed_out = run
-        .attempts
-        .iter()
-        .filter(|attempt| attempt.outcome == Outcome::TimedOut)
-        .count();
+    let timed_out =
+        run.attempts.iter().filter(|attempt| attempt.outcome == Outcome::TimedOut).count();
     assert!(timed_out > 0);
-    assert_eq!(
-        proxies.iter().map(|seen| seen.abandoned).sum::<usize>(),
-        timed_out
-    );
+    assert_eq!(proxies.iter().map(|seen| seen.abandoned).sum::<usize>(), timed_out);
     assert_eq!(run.probes[0].ceiling, Some(300.0));
     assert_eq!(run.probes[0].description, "spy | spy | spy");
 }
@@ -114,12 +99,7 @@ fn a_late_proxy_meets_a_standing_queue_and_its_workers_tick_in_turn() {
 #[test]
 fn failures_are_retried_as_often_as_the_scenario_says() {
     let (trial, run, _) = spy_on("retry-storm");
-    let tries = |request| {
-        run.attempts
-            .iter()
-            .filter(|attempt| attempt.request == request)
-            .count()
-    };
+    let tries = |request| run.attempts.iter().filter(|attempt| attempt.request == request).count();
     assert_eq!((tries(0), tries(trial.requests.len() - 1)), (1, 4));
 }
 

@@ -29,10 +29,7 @@ fn fixed_limits_lose_what_they_lose_in_envoy() {
         ("long-poll", Breaker, 0.10),
     ] {
         let lost = score(name, contender).lost;
-        assert!(
-            (lost - in_envoy).abs() < 0.03,
-            "{name}, {contender:?}: {lost}"
-        );
+        assert!((lost - in_envoy).abs() < 0.03, "{name}, {contender:?}: {lost}");
     }
 }
 
@@ -70,14 +67,9 @@ fn admitting_everything_loses_much_where_the_reference_does_not() {
         "rate-limited",
         "cold-start",
     ] {
-        let (lost, reference) = (
-            score(name, Contender::AdmitAll).lost,
-            trial(name).reference_loss(),
-        );
-        assert!(
-            lost > 0.1 && reference < 0.03,
-            "{name}: {lost}, {reference}"
-        );
+        let (lost, reference) =
+            (score(name, Contender::AdmitAll).lost, trial(name).reference_loss());
+        assert!(lost > 0.1 && reference < 0.03, "{name}: {lost}, {reference}");
     }
 }
 
@@ -91,14 +83,6 @@ fn the_reference_meets_the_target_in_the_standard_scenarios() {
 
 #[test]
 fn a_blind_limit_keeps_newcomers_out_during_a_flood() {
-    assert!(
-        score("flood-3", Contender::Breaker)
-            .newcomer_attempts
-            .unwrap()
-            > 3.0
-    );
-    assert_eq!(
-        score("flood-3", Contender::AdmitAll).newcomer_attempts,
-        Some(1.0)
-    );
+    assert!(score("flood-3", Contender::Breaker).newcomer_attempts.unwrap() > 3.0);
+    assert_eq!(score("flood-3", Contender::AdmitAll).newcomer_attempts, Some(1.0));
 }

@@ -24,18 +24,13 @@ async fn slowdown_and_recovery(setup: Setup, config: Value) -> Result<()> {
     setup.upstream.set(healthy())?;
     let proxy = setup.limiter("auto", config).start().await?;
     let limiter = proxy.limiter("auto").await?;
-    let (heavy, quiet) = (
-        limiter.flow(130.0, |_| by("heavy")),
-        limiter.crowd(20.0, |call| call),
-    );
+    let (heavy, quiet) = (limiter.flow(130.0, |_| by("heavy")), limiter.crowd(20.0, |call| call));
     pause(2.0).await;
     heavy.settles("calm", |tally| tally.served == 1.0).await?;
 
     proxy.upstream.set(slowed())?;
     limiter.ceiling_reaches(|ceiling| ceiling < 130).await?;
-    heavy
-        .settles("shedding", |tally| protected(tally) && tally.refused > 0.3)
-        .await?;
+    heavy.settles("shedding", |tally| protected(tally) && tally.refused > 0.3).await?;
     let (heavy_saw, quiet_saw) = tokio::try_join!(heavy.next(3.0), quiet.next(3.0))?;
     assert!(
         heavy_saw.served > 0.2 && quiet_saw.served > 0.9 && quiet_saw.p95 < 1.0,
@@ -44,13 +39,8 @@ async fn slowdown_and_recovery(setup: Setup, config: Value) -> Result<()> {
     assert!(proxy.lines("tidegate auto: ceiling of upstream ")[0].contains("queue delay"));
 
     proxy.upstream.set(healthy())?;
-    heavy
-        .settles("recovery", |tally| tally.served > 0.98)
-        .await?;
-    limiter
-        .ceiling_reaches(|ceiling| ceiling > 140)
-        .await
-        .map(drop)
+    heavy.settles("recovery", |tally| tally.served > 0.98).await?;
+    limiter.ceiling_reaches(|ceiling| ceiling > 140).await.map(drop)
 }
 
 #[tokio::test]
@@ -76,10 +66,7 @@ async fn a_proxy_that_starts_in_an_overload_protects() -> Result<()> {
     let flow = limiter.crowd(150.0, |call| call);
     pause(5.0).await;
     let tally = flow.next(2.0).await?;
-    assert!(
-        tally.p95 < 1.0 && tally.served > 0.25 && tally.refused > 0.25,
-        "{tally:?}"
-    );
+    assert!(tally.p95 < 1.0 && tally.served > 0.25 && tally.refused > 0.25, "{tally:?}");
     Ok(())
 }
 
@@ -96,19 +83,13 @@ async fn a_sick_upstream_throttles_only_its_own_traffic() -> Result<()> {
     setup.upstream.set(healthy())?;
     let proxy = setup.start().await?;
     let gateway = proxy.limiter("gateway").await?;
-    let (sick, well) = (
-        gateway.crowd(150.0, |call| call),
-        gateway.crowd(150.0, |call| call.to("/other")),
-    );
+    let (sick, well) =
+        (gateway.crowd(150.0, |call| call), gateway.crowd(150.0, |call| call.to("/other")));
     pause(2.0).await;
     proxy.upstream.set(slowed())?;
-    sick.settles("shedding", |tally| protected(tally) && tally.refused > 0.3)
-        .await?;
+    sick.settles("shedding", |tally| protected(tally) && tally.refused > 0.3).await?;
     let (sick, well) = tokio::try_join!(sick.next(2.0), well.next(2.0))?;
-    assert!(
-        sick.refused > 0.3 && well.served > 0.97,
-        "{sick:?} {well:?}"
-    );
+    assert!(sick.refused > 0.3 && well.served > 0.97, "{sick:?} {well:?}");
     Ok(())
 }
 
@@ -131,21 +112,10 @@ async fn stats_alone_move_the_ceiling_at_the_default_flush() -> Result<()> {
     let [bypass, latency, errors] = proxy.limiters(["bypass", "latency", "errors"]).await?;
     latency.ceiling_reaches(|ceiling| ceiling == 500).await?;
     let _slow = bypass.flow(40.0, |_| nobody().with(script::HOLD_MS, "600"));
-    let _failing = bypass.flow(40.0, |_| {
-        nobody().to("/failing").with(script::STATUS, "503")
-    });
-    errors
-        .reaches("upstream.failing.ceiling", |ceiling| {
-            (1..400).contains(&ceiling)
-        })
-        .await?;
-    let seen = latency
-        .shows("a cut", |seen| seen.ceiling < Some(400.0))
-        .await?;
-    assert!(
-        seen.changes[0].reason.starts_with("latency_p95"),
-        "{seen:?}"
-    );
+    let _failing = bypass.flow(40.0, |_| nobody().to("/failing").with(script::STATUS, "503"));
+    errors.reaches("upstream.failing.ceiling", |ceiling| (1..400).contains(&ceiling)).await?;
+    let seen = latency.shows("a cut", |seen| seen.ceiling < Some(400.0)).await?;
+    assert!(seen.changes[0].reason.starts_with("latency_p95"), "{seen:?}");
     Ok(())
 }
 
@@ -162,15 +132,9 @@ async fn the_shadow_ceiling_tells_what_the_upstream_delivers() -> Result<()> {
     // Nothing is shed, so the overload lasts. The ceiling must not chase it down.
     pause(4.0).await;
     let ceiling = limiter.ceiling().await?;
-    assert!(
-        (35..110).contains(&ceiling),
-        "{ceiling} for an upstream that serves 75"
-    );
+    assert!((35..110).contains(&ceiling), "{ceiling} for an upstream that serves 75");
     limiter
-        .reaches(
-            "rule.default.decision.shadowed.reason.ceiling.requests",
-            |count| count > 0,
-        )
+        .reaches("rule.default.decision.shadowed.reason.ceiling.requests", |count| count > 0)
         .await?;
     proxy.upstream.set(healthy())?;
     limiter.ceiling_reaches(|ceiling| ceiling >= 110).await?;
@@ -183,9 +147,7 @@ async fn trouble_that_throttling_cannot_help_costs_others_nothing() -> Result<()
     let names = ["poison", "polls", "streams", "slow", "deploy"];
     let setup = names
         .iter()
-        .fold(Setup::new()?.controller(), |setup, name| {
-            setup.limiter(name, keyed(json!({})))
-        });
+        .fold(Setup::new()?.controller(), |setup, name| setup.limiter(name, keyed(json!({}))));
     let proxy = setup.start().await?;
     let [poison, polls, streams, slow, deploy] = proxy.limiters(names).await?;
     let usual = |call: Call| call.with(script::HOLD_MS, "30");
@@ -209,11 +171,7 @@ async fn trouble_that_throttling_cannot_help_costs_others_nothing() -> Result<()
     let window =
         async || futures_util::future::try_join_all(flows.iter().map(|flow| flow.next(6.0))).await;
     let untouched = |tally: &Tally| tally.refused < 0.03 && tally.served > 0.9;
-    until(&names.join(", "), window, |tallies| {
-        tallies.iter().all(untouched)
-    })
-    .await
-    .map(drop)
+    until(&names.join(", "), window, |tallies| tallies.iter().all(untouched)).await.map(drop)
 }
 
 #[tokio::test]
@@ -225,26 +183,19 @@ async fn errors_that_come_with_load_are_throttled_away() -> Result<()> {
     let flow = limiter.crowd(150.0, |call| call);
     pause(2.0).await;
     // Unprotected, half of all requests would get the upstream's 503.
-    proxy.upstream.set(Settings {
-        queue_bound: Some(6),
-        ..slowed()
-    })?;
+    proxy.upstream.set(Settings { queue_bound: Some(6), ..slowed() })?;
     flow.settles("few errors", |tally| {
         tally.refused > 0.3 && tally.served > 0.3 && tally.failed * 10 < tally.sent
     })
     .await?;
     proxy.upstream.set(healthy())?;
-    flow.settles("recovery", |tally| tally.served > 0.98)
-        .await
-        .map(drop)
+    flow.settles("recovery", |tally| tally.served > 0.98).await.map(drop)
 }
 
 #[tokio::test]
 async fn a_stalled_upstream_gets_probes_and_not_the_floors_worth() -> Result<()> {
-    let setup = Setup::new()?.limiter(
-        "stalled",
-        keyed(json!({"ceiling": {"min": 100, "max": 200}})),
-    );
+    let setup =
+        Setup::new()?.limiter("stalled", keyed(json!({"ceiling": {"min": 100, "max": 200}})));
     setup.upstream.set(healthy())?;
     let proxy = setup.start().await?;
     let limiter = proxy.limiter("stalled").await?;
@@ -255,14 +206,9 @@ async fn a_stalled_upstream_gets_probes_and_not_the_floors_worth() -> Result<()>
     let before = proxy.upstream.received();
     pause(2.5).await;
     let sent = proxy.upstream.received() - before;
-    assert!(
-        (1..60).contains(&sent),
-        "{sent} requests, where the floor allows 250"
-    );
+    assert!((1..60).contains(&sent), "{sent} requests, where the floor allows 250");
     proxy.upstream.set(healthy())?;
-    flow.settles("recovery", |tally| tally.served > 0.98)
-        .await
-        .map(drop)
+    flow.settles("recovery", |tally| tally.served > 0.98).await.map(drop)
 }
 
 #[tokio::test]

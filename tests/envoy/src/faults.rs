@@ -8,43 +8,28 @@ use tidegate_lab::{Port, Server, repository_path};
 
 /// Quotas are exact and the ceiling moves, on a [`restless`] limiter.
 async fn carries_on(limiter: &Limiter) -> Result<()> {
-    assert_eq!(
-        limiter.spend(&by(fastrand::u64(..).to_string())).await?,
-        3,
-        "{}",
-        limiter.name
-    );
+    assert_eq!(limiter.spend(&by(fastrand::u64(..).to_string())).await?, 3, "{}", limiter.name);
     limiter.adapts().await
 }
 
 fn reading_stats(admin_cluster: &str) -> Value {
-    merge(
-        restless(),
-        json!({"adapt": {"upstream_stats": {"admin_cluster": admin_cluster}}}),
-    )
+    merge(restless(), json!({"adapt": {"upstream_stats": {"admin_cluster": admin_cluster}}}))
 }
 
 /// Stands in for an admin port.
 fn answering(status: u16, body: Vec<u8>) -> Result<Server> {
     Server::start(Server::ANY_LOOPBACK_PORT, move |_| {
-        let body = Full::new(body.clone().into())
-            .map_err(Into::into)
-            .boxed_unsync();
+        let body = Full::new(body.clone().into()).map_err(Into::into).boxed_unsync();
         async move { Ok(Response::builder().status(status).body(body)?) }
     })
 }
 
 #[tokio::test]
 async fn a_broken_admin_port_leaves_the_filters_own_outcomes() -> Result<()> {
-    let (hanging, closed) = (
-        Server::start(Server::ANY_LOOPBACK_PORT, |_| std::future::pending())?,
-        Port::reserve()?,
-    );
+    let (hanging, closed) =
+        (Server::start(Server::ANY_LOOPBACK_PORT, |_| std::future::pending())?, Port::reserve()?);
     let noise = answering(200, (0..100_000).map(|_| fastrand::u8(..)).collect())?;
-    let (nested, forbidding) = (
-        answering(200, vec![b'['; 100_000])?,
-        answering(403, Vec::new())?,
-    );
+    let (nested, forbidding) = (answering(200, vec![b'['; 100_000])?, answering(403, Vec::new())?);
     let cases = [
         ("hangs", Some(hanging.address()), "did not answer"),
         ("refuses", Some(closed.address()), "refused the call"),
@@ -66,15 +51,10 @@ async fn a_broken_admin_port_leaves_the_filters_own_outcomes() -> Result<()> {
         carries_on(&limiter).await?;
         limiter.reports("upstream_stats", logged).await?;
         assert_eq!(limiter.cluster(UPSTREAM).await?.signals.saturation, None);
-        assert_eq!(
-            limiter.metric("upstream.upstream.saturation_known").await?,
-            0
-        );
+        assert_eq!(limiter.metric("upstream.upstream.saturation_known").await?, 0);
         anyhow::Ok(())
     };
-    futures_util::future::try_join_all(cases.map(check))
-        .await
-        .map(drop)
+    futures_util::future::try_join_all(cases.map(check)).await.map(drop)
 }
 
 #[tokio::test]
@@ -93,15 +73,9 @@ async fn a_stats_matcher_hides_numbers_but_stops_nothing() -> Result<()> {
     blind.reports("upstream_stats", "the stats matcher").await?;
 
     assert_eq!(hidden.spend(&by("ann")).await?, 3);
-    let _failing = hidden.flow(50.0, |index| {
-        by(index.to_string()).with(script::STATUS, "500")
-    });
-    hidden
-        .shows("a cut", |seen| seen.ceiling == Some(200.0))
-        .await?;
-    proxy
-        .logged("tidegate hidden: the stats matcher drops")
-        .await?;
+    let _failing = hidden.flow(50.0, |index| by(index.to_string()).with(script::STATUS, "500"));
+    hidden.shows("a cut", |seen| seen.ceiling == Some(200.0)).await?;
+    proxy.logged("tidegate hidden: the stats matcher drops").await?;
     pause(1.5).await;
     assert_eq!(proxy.lines("the stats matcher drops").len(), 1);
     Ok(())
@@ -110,41 +84,20 @@ async fn a_stats_matcher_hides_numbers_but_stops_nothing() -> Result<()> {
 #[tokio::test]
 async fn damaged_and_newer_records_are_reported_and_replaced() -> Result<()> {
     let damages: [(&str, &[u8], _, _); 3] = [
-        (
-            "noise",
-            b"\xff\x00 not a record",
-            "corrupt_record",
-            "is corrupt",
-        ),
-        (
-            "short",
-            b"\xff\xff\xfftidegat\x01",
-            "corrupt_record",
-            "is corrupt",
-        ),
-        (
-            "newer",
-            b"from the futuretidegat\xfe",
-            "newer_record",
-            "a newer release",
-        ),
+        ("noise", b"\xff\x00 not a record", "corrupt_record", "is corrupt"),
+        ("short", b"\xff\xff\xfftidegat\x01", "corrupt_record", "is corrupt"),
+        ("newer", b"from the futuretidegat\xfe", "newer_record", "a newer release"),
     ];
-    let setup = damages.iter().fold(
-        saboteur::listen(Setup::new()?).controller(),
-        |setup, (name, ..)| setup.limiter(name, restless()),
-    );
+    let setup =
+        damages.iter().fold(saboteur::listen(Setup::new()?).controller(), |setup, (name, ..)| {
+            setup.limiter(name, restless())
+        });
     let proxy = setup.start().await?;
     let check = async |(name, bytes, fault, logged)| {
         let limiter = proxy.limiter(name).await?;
         carries_on(&limiter).await?;
-        for record in [
-            "clients/",
-            "gate/upstream",
-            "state/upstream",
-            "gates/",
-            "config/",
-            "board/",
-        ] {
+        for record in ["clients/", "gate/upstream", "state/upstream", "gates/", "config/", "board/"]
+        {
             saboteur::write(&proxy, &format!("{name}/{record}"), bytes).await?;
             carries_on(&limiter).await?;
         }
@@ -155,9 +108,7 @@ async fn damaged_and_newer_records_are_reported_and_replaced() -> Result<()> {
     saboteur::write(&proxy, "/limiters/", b"\xff not a list").await?;
     for limiter in limiters {
         let _traffic = limiter.flow(20.0, |index| by(format!("late-{index}")));
-        limiter
-            .shows("the status view to recover", |seen| seen.ceiling.is_some())
-            .await?;
+        limiter.shows("the status view to recover", |seen| seen.ceiling.is_some()).await?;
         assert_eq!(limiter.status().await?.controller.run_by, "service");
     }
     Ok(())
@@ -187,12 +138,7 @@ async fn a_jump_of_the_wall_clock_neither_refills_nor_freezes() -> Result<()> {
         offset.as_file().set_len(days_ahead)?;
         until("Envoy's date to jump", date, |after| *after != before).await?;
         assert_eq!(daily.spend(&by("ann")).await?, 0);
-        until(
-            "a refill",
-            async || quick.code(&by("ann")).await,
-            |code| *code == 200,
-        )
-        .await?;
+        until("a refill", async || quick.code(&by("ann")).await, |code| *code == 200).await?;
         carries_on(&daily).await?;
     }
     assert_eq!(daily.faults().await?, [""; 0]);
@@ -207,26 +153,14 @@ async fn limiters_with_an_empty_vm_id_share_only_by_name() -> Result<()> {
         .chain("one", [plugin("one", restless())])
         .chain("twin", [plugin("one", restless())])
         .chain("two", [plugin("two", restless())])
-        .chain(
-            "clash",
-            [plugin("clash", merge(allowing(3), pinned(500, 500)))],
-        )
-        .chain(
-            "rival",
-            [plugin("clash", merge(allowing(3), pinned(600, 600)))],
-        )
+        .chain("clash", [plugin("clash", merge(allowing(3), pinned(500, 500)))])
+        .chain("rival", [plugin("clash", merge(allowing(3), pinned(600, 600)))])
         .start()
         .await?;
-    let [one, twin, two, clash, rival] = proxy
-        .limiters(["one", "twin", "two", "clash", "rival"])
-        .await?;
+    let [one, twin, two, clash, rival] =
+        proxy.limiters(["one", "twin", "two", "clash", "rival"]).await?;
     for (limiter, allowed) in [(&one, 3), (&twin, 0), (&two, 3), (&clash, 3), (&rival, 0)] {
-        assert_eq!(
-            limiter.spend(&by("ann")).await?,
-            allowed,
-            "{}",
-            limiter.name
-        );
+        assert_eq!(limiter.spend(&by("ann")).await?, allowed, "{}", limiter.name);
     }
     one.sink().await?;
     assert_eq!(two.ceiling().await?, 1000);

@@ -52,14 +52,7 @@ fn awkward_values() -> Vec<Vec<u8>> {
             .collect()
     }));
     let deep = (0..100).fold(json!(1), |inner, _| json!([inner]));
-    for claim in [
-        json!(null),
-        json!(true),
-        json!(1e308),
-        json!({"a": {}}),
-        json!("\0\n"),
-        deep,
-    ] {
+    for claim in [json!(null), json!(true), json!(1e308), json!({"a": {}}), json!("\0\n"), deep] {
         values.push(jwt::bearer(&json!({"sub": claim, "org": {"id": claim}}))[7..].into());
         values.push(jwt::bearer(&json!({"org": {"id": claim}}))[7..].into());
     }
@@ -87,10 +80,7 @@ async fn no_request_traps_the_vm() -> Result<()> {
             "upgrade_configs": [{"upgrade_type": "websocket"}, {"upgrade_type": "CONNECT"}],
         }));
     let proxy = Setup::new()?.listener(listener).start().await?;
-    let (limiter, address) = (
-        proxy.limiter("target").await?,
-        proxy.envoy.address("target"),
-    );
+    let (limiter, address) = (proxy.limiter("target").await?, proxy.envoy.address("target"));
 
     let (mut sent, mut reached) = (0, 0);
     for value in awkward_values() {
@@ -102,26 +92,15 @@ async fn no_request_traps_the_vm() -> Result<()> {
             ("GET / HTTP/1.1\r\nhost: a\r\nx-client-id: ", ""),
             ("GET / HTTP/1.1\r\nhost: a\r\nx-plan: ", ""),
             ("GET / HTTP/1.1\r\nhost: a\r\nauthorization: Bearer ", ""),
-            (
-                "GET / HTTP/1.1\r\nhost: a\r\nauthorization: Bearer e30.",
-                ".x",
-            ),
+            ("GET / HTTP/1.1\r\nhost: a\r\nauthorization: Bearer e30.", ".x"),
             ("GET / HTTP/1.1\r\nhost: a\r\nx-forwarded-for: ", ""),
             ("GET / HTTP/1.1\r\nhost: a\r\nx-envoy-attempt-count: ", ""),
-            (
-                "GET / HTTP/1.1\r\nhost: a\r\ncontent-type: application/grpc",
-                "",
-            ),
-            (
-                "GET / HTTP/1.1\r\nhost: a\r\nx-lab-header: cache-control: ",
-                "",
-            ),
+            ("GET / HTTP/1.1\r\nhost: a\r\ncontent-type: application/grpc", ""),
+            ("GET / HTTP/1.1\r\nhost: a\r\nx-lab-header: cache-control: ", ""),
         ] {
-            let status = raw(
-                address,
-                &[before.as_bytes(), &value, after.as_bytes(), b"\r\n\r\n"].concat(),
-            )
-            .await?;
+            let status =
+                raw(address, &[before.as_bytes(), &value, after.as_bytes(), b"\r\n\r\n"].concat())
+                    .await?;
             assert!(
                 status < 500,
                 "{status} for {before:?} {:.80}",
@@ -130,64 +109,37 @@ async fn no_request_traps_the_vm() -> Result<()> {
             (sent, reached) = (sent + 1, reached + u64::from(status == 200));
         }
     }
-    assert!(
-        reached > sent * 2 / 3,
-        "only {reached} of {sent} got past Envoy's own checks"
-    );
+    assert!(reached > sent * 2 / 3, "only {reached} of {sent} got past Envoy's own checks");
 
-    let connect = format!(
-        "CONNECT {0} HTTP/1.1\r\nhost: {0}\r\n\r\n",
-        proxy.upstream.address()
-    );
+    let connect = format!("CONNECT {0} HTTP/1.1\r\nhost: {0}\r\n\r\n", proxy.upstream.address());
     let chunked = "POST / HTTP/1.1\r\nhost: a\r\ntransfer-encoding: chunked\r\n\r\n1\r\nx\r\n0\r\nx-sum: \u{e9}\r\n\r\n";
     for (request, status) in [
         ("GET / HTTP/1.0\r\n\r\n", 200),
         ("OPTIONS * HTTP/1.1\r\nhost: a\r\n\r\n", 404),
         ("HEAD /once HTTP/1.1\r\nhost: a\r\n\r\n", 200),
         ("HEAD /once HTTP/1.1\r\nhost: a\r\n\r\n", 429),
-        (
-            "POST /once HTTP/1.1\r\nhost: a\r\ncontent-length: 100\r\n\r\nunfinished",
-            429,
-        ),
+        ("POST /once HTTP/1.1\r\nhost: a\r\ncontent-length: 100\r\n\r\nunfinished", 429),
         (&chunked.replacen('/', "/once", 1), 429),
         (chunked, 200),
         (&connect, 200),
-        (
-            "GET / HTTP/1.1\r\nhost: a\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n",
-            101,
-        ),
-        (
-            "POST / HTTP/1.1\r\nhost: a\r\nexpect: 100-continue\r\ncontent-length: 1\r\n\r\n",
-            100,
-        ),
-        (
-            "GET / HTTP/1.1\r\nhost: a\r\nx-envoy-fault-abort-request: 418\r\n\r\n",
-            418,
-        ),
+        ("GET / HTTP/1.1\r\nhost: a\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n", 101),
+        ("POST / HTTP/1.1\r\nhost: a\r\nexpect: 100-continue\r\ncontent-length: 1\r\n\r\n", 100),
+        ("GET / HTTP/1.1\r\nhost: a\r\nx-envoy-fault-abort-request: 418\r\n\r\n", 418),
     ] {
-        assert_eq!(
-            raw(address, request.as_bytes()).await?,
-            status,
-            "{request:?}"
-        );
+        assert_eq!(raw(address, request.as_bytes()).await?, status, "{request:?}");
     }
 
     // The client hangs up after each byte, and then either side does in each phase of the response.
     for length in 1..=chunked.len() {
-        TcpStream::connect(address)
-            .await?
-            .write_all(&chunked.as_bytes()[..length])
-            .await?;
+        TcpStream::connect(address).await?.write_all(&chunked.as_bytes()[..length]).await?;
     }
     for protocol in [Protocol::Http1, Protocol::Http2] {
         for (step, phase) in [script::PAUSE, script::RESET]
             .into_iter()
             .flat_map(|step| [(step, "headers"), (step, "body")])
         {
-            let (client, call) = (
-                Client::speaking(address, protocol),
-                by(b"\xff").with(step, phase),
-            );
+            let (client, call) =
+                (Client::speaking(address, protocol), by(b"\xff").with(step, phase));
             let reply =
                 tokio::time::timeout(Duration::from_millis(200), client.send(call.request())).await;
             assert!(!matches!(reply, Ok(Ok(reply)) if reply.status() == 200));
@@ -200,10 +152,7 @@ async fn no_request_traps_the_vm() -> Result<()> {
         })
         .await?;
     assert!(!limiter.status().await?.heaviest.is_empty());
-    assert!(
-        limiter.status_page().await?.body.len() < 20_000,
-        "a long key is shown whole"
-    );
+    assert!(limiter.status_page().await?.body.len() < 20_000, "a long key is shown whole");
     assert_eq!(limiter.race(40, |_| by(b"\xff\xfe").to("/once")).await?, 1);
     Ok(())
 }

@@ -20,43 +20,25 @@ async fn has_room_for(proxy: &Proxy, limiter: &Limiter, cap: u64) -> Result<()> 
     let calls = limiter.begin(cap as usize, &held("headers"));
     proxy.holding(cap).await?;
     limiter.reaches(IN_FLIGHT, |count| count == cap).await?;
-    assert_eq!(
-        (
-            limiter.code(&by("ann")).await?,
-            limiter.code(&by("bob")).await?
-        ),
-        (429, 200)
-    );
+    assert_eq!((limiter.code(&by("ann")).await?, limiter.code(&by("bob")).await?), (429, 200));
     proxy.upstream.release();
     assert!(calls.join_all().await.iter().all(|code| *code == 200));
-    limiter
-        .reaches(IN_FLIGHT, |count| count == 0)
-        .await
-        .map(drop)
+    limiter.reaches(IN_FLIGHT, |count| count == 0).await.map(drop)
 }
 
 #[tokio::test]
 async fn every_ending_frees_its_place() -> Result<()> {
-    let (setup, xds) = Xds::attach(
-        Setup::new()?.workers(4),
-        Channel::Ecds,
-        Plugin::tidegate(capped(6)),
-    )?;
+    let (setup, xds) =
+        Xds::attach(Setup::new()?.workers(4), Channel::Ecds, Plugin::tidegate(capped(6)))?;
     let proxy = setup.start().await?;
     let limiter = proxy.limiter(LIVE).await?;
     has_room_for(&proxy, &limiter, 6).await?;
-    limiter
-        .counts("default", "rejected", "client_in_flight", 1)
-        .await?;
+    limiter.counts("default", "rejected", "client_in_flight", 1).await?;
 
     for phase in ["headers", "body"] {
         let calls = limiter.begin(6, &held(phase));
         proxy.holding(6).await?;
-        assert_eq!(
-            limiter.code(&by("ann")).await?,
-            429,
-            "paused before the {phase}"
-        );
+        assert_eq!(limiter.code(&by("ann")).await?, 429, "paused before the {phase}");
         drop(calls);
         has_room_for(&proxy, &limiter, 6).await?;
         for _ in 0..8 {
@@ -71,13 +53,7 @@ async fn every_ending_frees_its_place() -> Result<()> {
     proxy.holding(4).await?;
     assert!(xds.push(&proxy, Plugin::tidegate(capped(4))).await?);
     pause(11.0).await;
-    assert_eq!(
-        (
-            limiter.code(&by("ann")).await?,
-            limiter.metric(IN_FLIGHT).await?
-        ),
-        (429, 4)
-    );
+    assert_eq!((limiter.code(&by("ann")).await?, limiter.metric(IN_FLIGHT).await?), (429, 4));
     proxy.upstream.release();
     assert_eq!(calls.join_all().await, [200; 4]);
     has_room_for(&proxy, &limiter, 4).await?;
@@ -90,10 +66,7 @@ async fn open_websockets_hold_a_clients_place_but_not_the_upstreams() -> Result<
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     let listener = Listener::new("sockets")
-        .filters([filter(
-            "sockets",
-            keyed(json!({"client": {"max_in_flight": 40}})),
-        )])
+        .filters([filter("sockets", keyed(json!({"client": {"max_in_flight": 40}})))])
         .with_manager(json!({"upgrade_configs": [{"upgrade_type": "websocket"}]}));
     let proxy = Setup::new()?.listener(listener).start().await?;
     let limiter = proxy.limiter("sockets").await?;
@@ -118,16 +91,8 @@ async fn open_websockets_hold_a_clients_place_but_not_the_upstreams() -> Result<
     sockets[0].write_u8(7).await?;
     assert_eq!(sockets[0].read_u8().await?, 7);
     drop((sockets, others));
-    until(
-        "room for ann",
-        async || limiter.code(&by("ann")).await,
-        |code| *code == 200,
-    )
-    .await?;
-    limiter
-        .reaches(IN_FLIGHT, |count| count == 0)
-        .await
-        .map(drop)
+    until("room for ann", async || limiter.code(&by("ann")).await, |code| *code == 200).await?;
+    limiter.reaches(IN_FLIGHT, |count| count == 0).await.map(drop)
 }
 
 /// Returns a proxy whose one worker trapped with four of ann's requests in flight.
@@ -165,12 +130,7 @@ async fn a_trapped_worker_fails_open_and_is_reported() -> Result<()> {
 #[tokio::test]
 async fn a_reloaded_worker_keeps_the_buckets_and_forgets_the_lost_requests() -> Result<()> {
     let (proxy, limiter) = trap_the_worker("FAIL_RELOAD").await?;
-    until(
-        "room for ann",
-        async || limiter.code(&by("ann")).await,
-        |code| *code == 200,
-    )
-    .await?;
+    until("room for ann", async || limiter.code(&by("ann")).await, |code| *code == 200).await?;
     has_room_for(&proxy, &limiter, 4).await?;
     assert_eq!(limiter.code(&by("ann").to("/once")).await?, 429);
     Ok(())
@@ -187,9 +147,7 @@ async fn a_rules_cap_is_counted_apart_from_the_clients() -> Result<()> {
     let limiter = proxy.limiter("caps").await?;
     let _racing = ["/export", "/"].map(|path| limiter.begin(20, &held("headers").to(path)));
     for (rule, refused) in [("export", 18), ("default", 15)] {
-        limiter
-            .counts(rule, "rejected", "client_in_flight", refused)
-            .await?;
+        limiter.counts(rule, "rejected", "client_in_flight", refused).await?;
     }
     proxy.holding(7).await
 }

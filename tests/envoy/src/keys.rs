@@ -14,10 +14,7 @@ fn token(claims: Value) -> Call {
 }
 
 fn forged(claims: Value) -> Call {
-    nobody().with(
-        "authorization",
-        jwt::bearer_signed_with(b"a guess", &claims),
-    )
+    nobody().with("authorization", jwt::bearer_signed_with(b"a guess", &claims))
 }
 
 /// Checks how many requests each call gets, in order.
@@ -26,12 +23,7 @@ async fn expect(
     allowances: impl IntoIterator<Item = (Call, usize)>,
 ) -> Result<()> {
     for (call, allowed) in allowances {
-        assert_eq!(
-            limiter.spend(&call).await?,
-            allowed,
-            "{}: {call:?}",
-            limiter.name
-        );
+        assert_eq!(limiter.spend(&call).await?, allowed, "{}: {call:?}", limiter.name);
     }
     Ok(())
 }
@@ -43,10 +35,7 @@ async fn headers_queries_and_cookies_name_clients() -> Result<()> {
             "ordered",
             keyed_by(json!([{"header": "X-Client-ID"}, {"query": "key"}, {"cookie": "session"}])),
         )
-        .limiter(
-            "both",
-            keyed_by(json!([{"all": [{"header": KEY}, {"query": "app"}]}])),
-        )
+        .limiter("both", keyed_by(json!([{"all": [{"header": KEY}, {"query": "app"}]}])))
         .start()
         .await?;
     let [ordered, both] = proxy.limiters(["ordered", "both"]).await?;
@@ -82,18 +71,11 @@ async fn headers_queries_and_cookies_name_clients() -> Result<()> {
 #[tokio::test]
 async fn a_repeated_key_is_charged_under_every_value() -> Result<()> {
     let proxy = Setup::new()?
-        .limiter(
-            "repeats",
-            keyed_by(json!([{"header": KEY}, {"query": "key"}])),
-        )
+        .limiter("repeats", keyed_by(json!([{"header": KEY}, {"query": "key"}])))
         .start()
         .await?;
     let limiter = proxy.limiter("repeats").await?;
-    let naming = |names: &str| {
-        names
-            .split(' ')
-            .fold(nobody(), |call, name| call.with(KEY, name))
-    };
+    let naming = |names: &str| names.split(' ').fold(nobody(), |call, name| call.with(KEY, name));
     expect(
         &limiter,
         [
@@ -112,19 +94,14 @@ async fn a_repeated_key_is_charged_under_every_value() -> Result<()> {
         ],
     )
     .await?;
-    limiter
-        .counts("default", "rejected", "ambiguous_key", 1)
-        .await?;
+    limiter.counts("default", "rejected", "ambiguous_key", 1).await?;
     Ok(())
 }
 
 #[tokio::test]
 async fn only_verified_claims_touch_a_verified_bucket() -> Result<()> {
     let verified = |setup: Setup, name, metadata_key, sources| {
-        setup.chain(
-            name,
-            [jwt::filter(metadata_key), filter(name, keyed_by(sources))],
-        )
+        setup.chain(name, [jwt::filter(metadata_key), filter(name, keyed_by(sources))])
     };
     let claims = json!([
         {"jwt_claim": ["org", "id"]},
@@ -133,23 +110,15 @@ async fn only_verified_claims_touch_a_verified_bucket() -> Result<()> {
         {"jwt_claim": "sub"},
     ]);
     let setup = verified(Setup::new()?, "claims", "payload", claims);
-    let setup = verified(
-        setup,
-        "renamed",
-        "user",
-        json!([{"jwt_claim": "sub", "metadata_key": "user"}]),
-    );
+    let setup =
+        verified(setup, "renamed", "user", json!([{"jwt_claim": "sub", "metadata_key": "user"}]));
     let setup = verified(setup, "mistaken", "user", json!([{"jwt_claim": "sub"}]));
     let proxy = setup
-        .limiter(
-            "unverified",
-            keyed_by(json!([{"unverified_jwt_claim": "sub"}])),
-        )
+        .limiter("unverified", keyed_by(json!([{"unverified_jwt_claim": "sub"}])))
         .start()
         .await?;
-    let [claims, renamed, mistaken, unverified] = proxy
-        .limiters(["claims", "renamed", "mistaken", "unverified"])
-        .await?;
+    let [claims, renamed, mistaken, unverified] =
+        proxy.limiters(["claims", "renamed", "mistaken", "unverified"]).await?;
 
     let ann = || json!({"sub": "ann"});
     expect(
@@ -169,11 +138,7 @@ async fn only_verified_claims_touch_a_verified_bucket() -> Result<()> {
         ],
     )
     .await?;
-    expect(
-        &renamed,
-        [(token(ann()), 2), (token(json!({"sub": "bob"})), 2)],
-    )
-    .await?;
+    expect(&renamed, [(token(ann()), 2), (token(json!({"sub": "bob"})), 2)]).await?;
     assert_eq!(renamed.faults().await?, [""; 0]);
     expect(
         &unverified,
@@ -186,19 +151,14 @@ async fn only_verified_claims_touch_a_verified_bucket() -> Result<()> {
     .await?;
 
     assert_eq!(mistaken.race(40, |_| token(ann())).await?, 5);
-    mistaken
-        .reports("claim_missing", "payload_in_metadata")
-        .await
+    mistaken.reports("claim_missing", "payload_in_metadata").await
 }
 
 #[tokio::test]
 async fn the_address_is_the_one_envoy_trusts() -> Result<()> {
     let behind = |name, hops: u32, address: Value| {
         let office = json!({"name": "office", "match": {"address": "10.0.0.0/8"}, "exempt": true});
-        let config = merge(
-            keyed_by(json!([{"address": address}])),
-            json!({"rules": [office]}),
-        );
+        let config = merge(keyed_by(json!([{"address": address}])), json!({"rules": [office]}));
         Listener::new(name)
             .filters([filter(name, config)])
             .with_manager(json!({"use_remote_address": true, "xff_num_trusted_hops": hops}))
@@ -206,25 +166,13 @@ async fn the_address_is_the_one_envoy_trusts() -> Result<()> {
     let proxy = Setup::new()?
         .listener(behind("edge", 0, json!({})))
         .listener(behind("balanced", 1, json!({})))
-        .listener(behind(
-            "grouped",
-            1,
-            json!({"ipv4_prefix": 24, "ipv6_prefix": 48}),
-        ))
+        .listener(behind("grouped", 1, json!({"ipv4_prefix": 24, "ipv6_prefix": 48})))
         .start()
         .await?;
     let [edge, balanced, grouped] = proxy.limiters(["edge", "balanced", "grouped"]).await?;
     // These addresses are only text in a header.
     let from = |hops| nobody().with("x-forwarded-for", hops);
-    expect(
-        &edge,
-        [
-            (from("192.0.2.1"), 2),
-            (from("192.0.2.2"), 0),
-            (from("10.0.0.1"), 0),
-        ],
-    )
-    .await?;
+    expect(&edge, [(from("192.0.2.1"), 2), (from("192.0.2.2"), 0), (from("10.0.0.1"), 0)]).await?;
     expect(
         &balanced,
         [
@@ -254,10 +202,7 @@ async fn the_address_is_the_one_envoy_trusts() -> Result<()> {
 
 /// A self-signed certificate, as an entry of Envoy's `tls_certificates`.
 fn certificate(dir: &Path, name: &str, extension: &str) -> Result<Value> {
-    let (chain, key) = (
-        dir.join(format!("{name}.pem")),
-        dir.join(format!("{name}.key")),
-    );
+    let (chain, key) = (dir.join(format!("{name}.pem")), dir.join(format!("{name}.key")));
     let made = std::process::Command::new("openssl")
         .args("req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256".split(' '))
         .args(["-subj", &format!("/CN={name}"), "-addext", extension])
@@ -280,10 +225,7 @@ async fn mtls_peers_are_named_by_their_certificates() -> Result<()> {
         (Setup::new()?, Listener::new("callers"), String::new());
     for (name, extension) in [
         ("web", "subjectAltName=URI:spiffe://test/web"),
-        (
-            "renewed",
-            "subjectAltName=URI:spiffe://test/web,DNS:other.test",
-        ),
+        ("renewed", "subjectAltName=URI:spiffe://test/web,DNS:other.test"),
         ("batch", "subjectAltName=URI:spiffe://test/batch"),
         ("dns", "subjectAltName=DNS:dns.test"),
         ("subject", "extendedKeyUsage=clientAuth"),
@@ -291,10 +233,7 @@ async fn mtls_peers_are_named_by_their_certificates() -> Result<()> {
         let own = json!({"common_tls_context": {"tls_certificates": [certificate(dir.path(), name, extension)?]}});
         trusted += &std::fs::read_to_string(dir.path().join(format!("{name}.pem")))?;
         setup = setup.edit(|envoy| {
-            envoy.cluster(merge(
-                config::cluster(name, port.address()),
-                tls("Upstream", own),
-            ))
+            envoy.cluster(merge(config::cluster(name, port.address()), tls("Upstream", own)))
         });
         callers = callers.route(config::route(&format!("/{name}"), name));
     }
@@ -304,20 +243,11 @@ async fn mtls_peers_are_named_by_their_certificates() -> Result<()> {
     }});
     let overrides = json!({"overrides": [{"key": "spiffe://test/batch", "burst": 3}, {"key": "dns.test", "burst": 4}]});
     let secured = Listener::new("peers")
-        .filters([filter(
-            "peers",
-            merge(keyed_by(json!([{"peer_identity": true}])), overrides),
-        )])
+        .filters([filter("peers", merge(keyed_by(json!([{"peer_identity": true}])), overrides))])
         .with_chain(tls("Downstream", context))
         .with(json!({"address": config::socket_address(port.address())}));
     let proxy = setup.listener(callers).listener(secured).start().await?;
-    let allowances = [
-        ("/web", 2),
-        ("/renewed", 0),
-        ("/batch", 3),
-        ("/dns", 4),
-        ("/subject", 2),
-    ];
+    let allowances = [("/web", 2), ("/renewed", 0), ("/batch", 3), ("/dns", 4), ("/subject", 2)];
     expect(
         &proxy.limiter("callers").await?,
         allowances.map(|(path, count)| (nobody().to(path), count)),
@@ -328,10 +258,7 @@ async fn mtls_peers_are_named_by_their_certificates() -> Result<()> {
 #[tokio::test]
 async fn requests_without_a_key_share_a_bucket_or_are_denied_or_allowed() -> Result<()> {
     let missing = |mode| {
-        merge(
-            allowing(2),
-            json!({"client": {"missing": mode}, "exempt_paths": ["/healthz"]}),
-        )
+        merge(allowing(2), json!({"client": {"missing": mode}, "exempt_paths": ["/healthz"]}))
     };
     let proxy = Setup::new()?
         .limiter("shared", missing("anonymous"))
@@ -363,13 +290,7 @@ async fn requests_without_a_key_share_a_bucket_or_are_denied_or_allowed() -> Res
     .await?;
     expect(
         &deny,
-        [
-            (nobody(), 0),
-            (by(""), 0),
-            (by("ann"), 2),
-            (preflight(nobody()), 50),
-            (health(), 50),
-        ],
+        [(nobody(), 0), (by(""), 0), (by("ann"), 2), (preflight(nobody()), 50), (health(), 50)],
     )
     .await?;
     deny.counts("default", "rejected", "missing_key", 2).await?;

@@ -24,9 +24,7 @@ async fn a_filter_takes_over_from_a_trapped_service() -> Result<()> {
     saboteur::order(&proxy, nobody().to("/trap-service")).await?;
     for limiter in &limiters {
         limiter.is_run_by("filter").await?;
-        limiter
-            .reports("service_lost", "a filter has taken over")
-            .await?;
+        limiter.reports("service_lost", "a filter has taken over").await?;
         assert_eq!(
             limiter.cluster(UPSTREAM).await?.ceiling,
             Some(200.0),
@@ -41,18 +39,13 @@ async fn a_filter_takes_over_from_a_trapped_service() -> Result<()> {
 #[tokio::test]
 async fn a_service_that_appears_takes_the_lease_back() -> Result<()> {
     let idle = || Plugin::tidegate(json!({"role": "status"}));
-    let (setup, xds) = Xds::attach(
-        Setup::new()?.limiter("api", restless()),
-        Channel::Ecds,
-        idle(),
-    )?;
+    let (setup, xds) =
+        Xds::attach(Setup::new()?.limiter("api", restless()), Channel::Ecds, idle())?;
     let proxy = setup.start().await?;
     let limiter = proxy.limiter("api").await?;
-    for (plugin, holder) in [
-        (idle(), "filter"),
-        (Plugin::controller(), "service"),
-        (idle(), "filter"),
-    ] {
+    for (plugin, holder) in
+        [(idle(), "filter"), (Plugin::controller(), "service"), (idle(), "filter")]
+    {
         assert!(xds.push(&proxy, plugin).await?);
         limiter.is_run_by(holder).await?;
         limiter.adapts().await?;

@@ -25,54 +25,25 @@ async fn the_access_log_gives_the_decision_and_its_reason() -> Result<()> {
         "overrides": [{"key": "cat", "burst": 2}],
     });
     let proxy = Setup::new()?
-        .listener(logging(
-            "plain",
-            merge(merge(allowing(1), pinned("1/day", 3)), rules),
-        ))
-        .listener(logging(
-            "queue",
-            json!({"ceiling": {"max": 1}, "queue": {"max_wait": "5s"}}),
-        ))
+        .listener(logging("plain", merge(merge(allowing(1), pinned("1/day", 3)), rules)))
+        .listener(logging("queue", json!({"ceiling": {"max": 1}, "queue": {"max_wait": "5s"}})))
         .start()
         .await?;
     let [plain, queue] = proxy.limiters(["plain", "queue"]).await?;
     queue.code(&nobody()).await?;
     for (limiter, call, line) in [
-        (
-            &queue,
-            nobody(),
-            "/queued 200 via_upstream tidegate_admitted_queued",
-        ),
+        (&queue, nobody(), "/queued 200 via_upstream tidegate_admitted_queued"),
         (&plain, by("ann"), "/admitted 200 via_upstream -"),
         (&plain, by("ann"), "/quota 429 tidegate_rejected_quota -"),
-        (
-            &plain,
-            by("ann"),
-            "/exempt 200 via_upstream tidegate_exempt_ok",
-        ),
+        (&plain, by("ann"), "/exempt 200 via_upstream tidegate_exempt_ok"),
         (&plain, by("cat"), "/shadowed/1 200 via_upstream -"),
-        (
-            &plain,
-            by("cat"),
-            "/shadowed/2 200 via_upstream tidegate_shadowed_quota",
-        ),
-        (
-            &plain,
-            by("bob"),
-            "/ceiling 429 tidegate_rejected_ceiling -",
-        ),
-        (
-            &plain,
-            nobody(),
-            "/keyless 429 tidegate_rejected_missing_key -",
-        ),
+        (&plain, by("cat"), "/shadowed/2 200 via_upstream tidegate_shadowed_quota"),
+        (&plain, by("bob"), "/ceiling 429 tidegate_rejected_ceiling -"),
+        (&plain, nobody(), "/keyless 429 tidegate_rejected_missing_key -"),
     ] {
         let path = line.split(' ').next().unwrap();
         limiter.code(&call.to(path)).await?;
-        assert_eq!(
-            proxy.logged(&format!("logged {path} ")).await?,
-            format!("logged {line}")
-        );
+        assert_eq!(proxy.logged(&format!("logged {path} ")).await?, format!("logged {line}"));
     }
     Ok(())
 }
@@ -84,9 +55,7 @@ async fn the_status_view_says_who_and_why_and_gives_no_secret_away() -> Result<(
     let overrides = json!([{"key": "hunter2-override", "source": {"header": KEY}, "burst": 0}]);
     let mut config = merge(restless(), json!({"overrides": overrides}));
     config["client"]["key"] = sources;
-    let plugin = Plugin::tidegate(config)
-        .name("api")
-        .env(SECRET_VARIABLE, SECRET);
+    let plugin = Plugin::tidegate(config).name("api").env(SECRET_VARIABLE, SECRET);
     let proxy = Setup::with_secret(SECRET)?
         .chain("api", [jwt::filter("payload"), plugin.filter()])
         .start()
@@ -111,17 +80,12 @@ async fn the_status_view_says_who_and_why_and_gives_no_secret_away() -> Result<(
     )
     .await?;
 
-    let digest = Secret::new(SECRET.as_bytes())
-        .digest(b"hunter2-header")
-        .to_string();
+    let digest = Secret::new(SECRET.as_bytes()).digest(b"hunter2-header").to_string();
     for top in [&status.heaviest[0], &status.most_rejected[0]] {
         assert_eq!((&top.digest, &top.key), (&digest, &None));
     }
-    let mut shown: Vec<_> = status
-        .most_rejected
-        .iter()
-        .filter_map(|client| client.key.as_deref())
-        .collect();
+    let mut shown: Vec<_> =
+        status.most_rejected.iter().filter_map(|client| client.key.as_deref()).collect();
     shown.sort();
     assert_eq!(shown, ["\"blue\" <b>", "ann"]);
     let cut = status.upstreams[0].changes.last().unwrap();
@@ -129,15 +93,9 @@ async fn the_status_view_says_who_and_why_and_gives_no_secret_away() -> Result<(
         (cut.from, cut.to) == (Some(1000.0), Some(200.0)) && cut.reason.starts_with("error_rate"),
         "{cut:?}"
     );
-    limiter
-        .reaches("top_client_permille", |share| share > 300)
-        .await?;
-    limiter
-        .reaches("anonymous_permille", |share| (20..300).contains(&share))
-        .await?;
-    limiter
-        .reaches("table_clients", |clients| clients >= 6)
-        .await?;
+    limiter.reaches("top_client_permille", |share| share > 300).await?;
+    limiter.reaches("anonymous_permille", |share| (20..300).contains(&share)).await?;
+    limiter.reaches("table_clients", |clients| clients >= 6).await?;
 
     let page = limiter.status_page().await?;
     assert_eq!(page.header("content-type"), Some("application/json"));
@@ -148,10 +106,7 @@ async fn the_status_view_says_who_and_why_and_gives_no_secret_away() -> Result<(
         proxy.envoy.admin("/stats").await?.text(),
         format!("{refusal:?}"),
     ] {
-        assert!(
-            !text.contains("hunter2") && !text.contains(&token[7..]),
-            "{text}"
-        );
+        assert!(!text.contains("hunter2") && !text.contains(&token[7..]), "{text}");
     }
     Ok(())
 }
@@ -161,12 +116,7 @@ async fn the_shipped_config_labels_its_metrics_and_has_none_for_a_client() -> Re
     let upstream = Upstream::instant()?;
     let envoy = Shipped::start(upstream.address(), true).await?;
     let client = Client::new(envoy.address(config::MAIN));
-    let scrape = async || {
-        Ok(envoy
-            .admin("/stats/prometheus?filter=wasmcustom")
-            .await?
-            .text())
-    };
+    let scrape = async || Ok(envoy.admin("/stats/prometheus?filter=wasmcustom").await?.text());
     for index in 0..200 {
         client.send(by(format!("client-{index}")).request()).await?;
     }
@@ -181,34 +131,18 @@ async fn the_shipped_config_labels_its_metrics_and_has_none_for_a_client() -> Re
     assert!(
         series(
             "_requests{",
-            &[
-                "limiter=\"api\"",
-                "rule=\"default\"",
-                "decision=\"admitted\"",
-                "reason=\"ok\""
-            ]
+            &["limiter=\"api\"", "rule=\"default\"", "decision=\"admitted\"", "reason=\"ok\""]
         ),
         "{page}"
     );
-    for gauge in [
-        "ceiling",
-        "in_flight",
-        "state",
-        "latency_p95_ms",
-        "error_permille",
-        "saturation_permille",
-    ] {
+    for gauge in
+        ["ceiling", "in_flight", "state", "latency_p95_ms", "error_permille", "saturation_permille"]
+    {
         assert!(
-            series(
-                &format!("_{gauge}{{"),
-                &["limiter=\"api\"", "upstream=\"upstream\""]
-            ),
+            series(&format!("_{gauge}{{"), &["limiter=\"api\"", "upstream=\"upstream\""]),
             "{gauge}: {page}"
         );
     }
-    assert!(
-        page.lines().filter(|line| line.contains('{')).count() < 60,
-        "{page}"
-    );
+    assert!(page.lines().filter(|line| line.contains('{')).count() < 60, "{page}");
     envoy.ensure_tidegate_ran().await
 }

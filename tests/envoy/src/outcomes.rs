@@ -26,36 +26,16 @@ async fn only_the_upstreams_failures_are_trouble() -> Result<()> {
         ("overflow", nobody().to("/overflow"), Some(1.0)),
         ("empty", nobody().to("/empty"), Some(1.0)),
         ("abandoned", held(), Some(1.0)),
-        (
-            "stream_cancelled",
-            nobody().with(script::PAUSE, "body"),
-            Some(0.0),
-        ),
+        ("stream_cancelled", nobody().with(script::PAUSE, "body"), Some(0.0)),
         ("grpc_ok", grpc(script::TRAILER, 0), Some(0.0)),
         ("grpc_not_found", grpc(script::TRAILER, 5), Some(0.0)),
         ("grpc_exhausted", grpc(script::TRAILER, 8), Some(1.0)),
         ("grpc_unavailable", grpc(script::HEADER, 14), Some(1.0)),
-        (
-            "grpc_reset",
-            grpc(script::TRAILER, 0).with(script::RESET, "body"),
-            Some(1.0),
-        ),
-        (
-            "grpc_cancelled",
-            grpc(script::TRAILER, 0).with(script::PAUSE, "body"),
-            Some(0.0),
-        ),
-        (
-            "later_filter",
-            nobody().with("x-envoy-fault-abort-request", "503"),
-            None,
-        ),
+        ("grpc_reset", grpc(script::TRAILER, 0).with(script::RESET, "body"), Some(1.0)),
+        ("grpc_cancelled", grpc(script::TRAILER, 0).with(script::PAUSE, "body"), Some(0.0)),
+        ("later_filter", nobody().with("x-envoy-fault-abort-request", "503"), None),
         ("direct", nobody().to("/direct"), None),
-        (
-            "exempt",
-            nobody().to("/healthz").with(script::STATUS, "500"),
-            None,
-        ),
+        ("exempt", nobody().to("/healthz").with(script::STATUS, "500"), None),
     ];
     let (mut setup, closed) = (Setup::new()?, Port::reserve()?);
     let upstream = setup.upstream.address();
@@ -76,9 +56,8 @@ async fn only_the_upstreams_failures_are_trouble() -> Result<()> {
             .route(timed("/timeout", json!({"timeout": "0.05s"})))
             .route(timed("/per-try", json!({"retry_policy": {"retry_on": "reset", "num_retries": 0, "per_try_timeout": "0.05s"}})))
             .route(config::direct_route("/direct", 503));
-        let routed = ["grpc", "refused", "overflow", "empty"]
-            .iter()
-            .fold(listener, |listener, cluster| {
+        let routed =
+            ["grpc", "refused", "overflow", "empty"].iter().fold(listener, |listener, cluster| {
                 listener.route(config::route(&format!("/{cluster}"), cluster))
             });
         setup = setup.listener(routed);

@@ -4,19 +4,14 @@ use crate::support::*;
 
 fn by_priority(more: Value) -> Value {
     let rule = |name: &str| json!({"name": name, "match": {"path_prefix": format!("/{name}")}, "priority": name});
-    merge(
-        keyed(more),
-        json!({"rules": [rule("critical"), rule("sheddable")]}),
-    )
+    merge(keyed(more), json!({"rules": [rule("critical"), rule("sheddable")]}))
 }
 
 /// Offers 240 a second where there is room for 80, and tallies from critical down to sheddable.
 async fn overload_threefold(limiter: &Limiter) -> Result<(Tally, Tally, Tally)> {
     let [critical, normal, sheddable] = [(25.0, "/critical"), (85.0, "/"), (130.0, "/sheddable")]
         .map(|(rate, path)| limiter.crowd(rate, move |call| call.to(path)));
-    sheddable
-        .settles("shedding", |tally| tally.refused > 0.7 && tally.failed == 0)
-        .await?;
+    sheddable.settles("shedding", |tally| tally.refused > 0.7 && tally.failed == 0).await?;
     pause(1.0).await;
     let tallies = tokio::try_join!(critical.next(4.0), normal.next(4.0), sheddable.next(4.0))?;
     let (critical, normal, sheddable) = &tallies;
@@ -80,17 +75,12 @@ async fn shares_are_fair_across_workers() -> Result<()> {
 
 #[tokio::test]
 async fn a_flood_of_new_ids_starves_neither_regulars_nor_a_newcomer() -> Result<()> {
-    let proxy = Setup::new()?
-        .limiter("flood", keyed(pinned(60, 60)))
-        .start()
-        .await?;
+    let proxy = Setup::new()?.limiter("flood", keyed(pinned(60, 60))).start().await?;
     let limiter = proxy.limiter("flood").await?;
     let regulars = limiter.crowd(30.0, |call| call);
     pause(2.0).await;
     let flood = limiter.flow(250.0, |index| by(format!("flood-{}", index / 2)));
-    flood
-        .settles("shedding", |tally| tally.refused > 0.7)
-        .await?;
+    flood.settles("shedding", |tally| tally.refused > 0.7).await?;
     let newcomer = async {
         let mut codes = Vec::new();
         for _ in 0..3 {
@@ -100,9 +90,6 @@ async fn a_flood_of_new_ids_starves_neither_regulars_nor_a_newcomer() -> Result<
         Ok(codes)
     };
     let (regulars, codes) = tokio::try_join!(regulars.next(3.0), newcomer)?;
-    assert!(
-        regulars.served > 0.95 && codes.contains(&200),
-        "{regulars:?} {codes:?}"
-    );
+    assert!(regulars.served > 0.95 && codes.contains(&200), "{regulars:?} {codes:?}");
     Ok(())
 }

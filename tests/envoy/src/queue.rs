@@ -14,12 +14,7 @@ async fn clump(limiter: &Limiter, count: usize) -> Result<(Vec<f64>, Vec<f64>)> 
     let (began, mut calls) = (Instant::now(), limiter.begin(count, &by("ann")));
     let (mut served, mut refused) = (Vec::new(), Vec::new());
     while let Some(code) = calls.join_next().await {
-        if code? == 200 {
-            &mut served
-        } else {
-            &mut refused
-        }
-        .push(began.elapsed().as_secs_f64());
+        if code? == 200 { &mut served } else { &mut refused }.push(began.elapsed().as_secs_f64());
     }
     Ok((served, refused))
 }
@@ -38,29 +33,18 @@ async fn a_clump_becomes_an_even_stream_within_both_bounds() -> Result<()> {
 
     assert_eq!(served.len(), 30);
     assert!(
-        served
-            .iter()
-            .zip(0..)
-            .all(|(at, index)| *at >= f64::from(index - 1) / 10.0),
+        served.iter().zip(0..).all(|(at, index)| *at >= f64::from(index - 1) / 10.0),
         "{served:?}"
     );
-    let steady = served
-        .windows(2)
-        .filter(|pair| (0.05..0.2).contains(&(pair[1] - pair[0])));
+    let steady = served.windows(2).filter(|pair| (0.05..0.2).contains(&(pair[1] - pair[0])));
     assert!(steady.count() >= 20, "{served:?}");
-    even.counts_at_least("default", "admitted", "queued", 25)
-        .await?;
+    even.counts_at_least("default", "admitted", "queued", 25).await?;
 
     for ((served, refused), expected) in [(by_length, 4..=5), (by_wait, 6..=9)] {
         assert!(expected.contains(&served.len()), "{served:?}");
-        assert!(
-            refused.iter().all(|at| *at < 2.0),
-            "refused only after waiting: {refused:?}"
-        );
+        assert!(refused.iter().all(|at| *at < 2.0), "refused only after waiting: {refused:?}");
     }
-    short
-        .counts_at_least("default", "rejected", "queue_full", 15)
-        .await?;
+    short.counts_at_least("default", "rejected", "queue_full", 15).await?;
     Ok(())
 }
 
@@ -87,9 +71,7 @@ async fn clients_take_turns_and_one_that_hangs_up_frees_its_place() -> Result<()
         stuck.shows("a full queue", |seen| seen.queued == 2).await?;
         assert_eq!(stuck.code(&by("ann").with(KEY, "bob")).await?, 429);
         drop(waiting);
-        stuck
-            .shows("an empty queue", |seen| seen.queued == 0)
-            .await?;
+        stuck.shows("an empty queue", |seen| seen.queued == 0).await?;
     }
     stuck.counts("default", "admitted", "queued", 0).await?;
     Ok(())
@@ -101,17 +83,10 @@ async fn a_queued_request_waits_with_its_body() -> Result<()> {
     use tidegate_lab::hyper::{Request, Response, body::Incoming};
     use tidegate_lab::{Client, Protocol, Server};
 
-    let echo = Server::start(
-        Server::ANY_LOOPBACK_PORT,
-        async |request: Request<Incoming>| {
-            let body = request.into_body().collect().await?.to_bytes();
-            Ok(Response::new(
-                http_body_util::Full::new(body)
-                    .map_err(Into::into)
-                    .boxed_unsync(),
-            ))
-        },
-    )?;
+    let echo = Server::start(Server::ANY_LOOPBACK_PORT, async |request: Request<Incoming>| {
+        let body = request.into_body().collect().await?.to_bytes();
+        Ok(Response::new(http_body_util::Full::new(body).map_err(Into::into).boxed_unsync()))
+    })?;
     let listener = Listener::new("posts")
         .filters([filter("posts", queueing(5.0, 10, "10s"))])
         .route(config::route("/", "echo"));
@@ -123,9 +98,7 @@ async fn a_queued_request_waits_with_its_body() -> Result<()> {
     let began = Instant::now();
     let post = async |(protocol, size)| {
         let request = Request::post("/").body(vec![b'x'; size].into())?;
-        let reply = Client::speaking(proxy.envoy.address("posts"), protocol)
-            .send(request)
-            .await?;
+        let reply = Client::speaking(proxy.envoy.address("posts"), protocol).send(request).await?;
         assert_eq!((reply.status(), reply.body.len()), (200, size));
         anyhow::Ok(())
     };
@@ -134,9 +107,6 @@ async fn a_queued_request_waits_with_its_body() -> Result<()> {
         .into_iter()
         .flat_map(|size| [(Protocol::Http1, size), (Protocol::Http2, size)]);
     futures_util::future::try_join_all(posts.map(post)).await?;
-    assert!(
-        began.elapsed().as_secs_f64() > 0.9,
-        "a body carried its request past the queue"
-    );
+    assert!(began.elapsed().as_secs_f64() > 0.9, "a body carried its request past the queue");
     Ok(())
 }

@@ -17,23 +17,10 @@ async fn the_first_matching_rule_applies() -> Result<()> {
         {"name": "tenant", "match": {"path_prefix": "/tenant"}, "key": [{"query": "t"}]},
     ]);
     let listener = Listener::new("rules")
-        .filters([filter(
-            "rules",
-            merge(allowing(10), json!({"rules": rules})),
-        )])
-        .route(merge(
-            config::route("/pay", UPSTREAM),
-            json!({"name": "checkout"}),
-        ));
-    let costly = merge(
-        pinned("1/day", 10),
-        json!({"rules": [{"name": "all", "cost": 3}]}),
-    );
-    let proxy = Setup::new()?
-        .listener(listener)
-        .limiter("costly", costly)
-        .start()
-        .await?;
+        .filters([filter("rules", merge(allowing(10), json!({"rules": rules})))])
+        .route(merge(config::route("/pay", UPSTREAM), json!({"name": "checkout"})));
+    let costly = merge(pinned("1/day", 10), json!({"rules": [{"name": "all", "cost": 3}]}));
+    let proxy = Setup::new()?.listener(listener).limiter("costly", costly).start().await?;
     let [limiter, costly] = proxy.limiters(["rules", "costly"]).await?;
 
     let login = |path| by("ann").method("POST").to(path);
@@ -89,13 +76,7 @@ async fn windows_are_charged_all_or_nothing() -> Result<()> {
     pause(0.55).await;
     limiter.race(20, |_| by("ann")).await?;
     let refused = limiter.send(&by("ann")).await?;
-    assert!(
-        refused
-            .header("ratelimit")
-            .unwrap()
-            .starts_with(r#""default";r=2;"#),
-        "{refused:?}"
-    );
+    assert!(refused.header("ratelimit").unwrap().starts_with(r#""default";r=2;"#), "{refused:?}");
     let problem: Value = serde_json::from_slice(&refused.body)?;
     assert_eq!(problem["violated-policies"], json!(["default-86400s"]));
     Ok(())
@@ -104,16 +85,13 @@ async fn windows_are_charged_all_or_nothing() -> Result<()> {
 #[tokio::test]
 async fn overrides_win_over_plans_and_plans_over_the_default() -> Result<()> {
     const SECRET: &str = "a secret for this test";
-    let digest = Secret::new(SECRET.as_bytes())
-        .digest(b"api-key-7")
-        .to_string();
+    let digest = Secret::new(SECRET.as_bytes()).digest(b"api-key-7").to_string();
     let terms = json!({
         "plans": {"from": [{"jwt_claim": "plan"}, {"header": "x-plan"}], "terms": {"pro": {"burst": 5}, "closed": {"burst": 0}}},
         "overrides": [{"key": "partner", "burst": 8}, {"digest": digest, "burst": 7}, {"key": "scraper", "burst": 0}],
     });
-    let plugin = Plugin::tidegate(merge(allowing(2), terms))
-        .name("plans")
-        .env(SECRET_VARIABLE, SECRET);
+    let plugin =
+        Plugin::tidegate(merge(allowing(2), terms)).name("plans").env(SECRET_VARIABLE, SECRET);
     let proxy = Setup::with_secret(SECRET)?
         .chain("plans", [jwt::filter("payload"), plugin.filter()])
         .start()
@@ -124,10 +102,7 @@ async fn overrides_win_over_plans_and_plans_over_the_default() -> Result<()> {
         (on("unknown", "ann"), 2),
         (on("pro", "ann"), 3),
         (on("pro", "bob"), 5),
-        (
-            on("closed", "cat").with("authorization", jwt::bearer(&json!({"plan": "pro"}))),
-            5,
-        ),
+        (on("closed", "cat").with("authorization", jwt::bearer(&json!({"plan": "pro"}))), 5),
         (on("closed", "dan"), 0),
         (on("pro", "partner"), 8),
         (by("api-key-7"), 7),
@@ -137,10 +112,7 @@ async fn overrides_win_over_plans_and_plans_over_the_default() -> Result<()> {
         assert_eq!(limiter.spend(&call).await?, allowed, "{call:?}");
     }
     limiter.counts("default", "rejected", "blocked", 3).await?;
-    assert_eq!(
-        limiter.send(&by("scraper")).await?.header("retry-after"),
-        None
-    );
+    assert_eq!(limiter.send(&by("scraper")).await?.header("retry-after"), None);
     Ok(())
 }
 
@@ -149,13 +121,7 @@ async fn shadow_mode_counts_and_admits() -> Result<()> {
     let trial =
         json!({"name": "trial", "match": {"path_prefix": "/new"}, "rate": "3/day", "shadow": true});
     let proxy = Setup::new()?
-        .limiter(
-            "whole",
-            merge(
-                merge(allowing(4), pinned("1/day", 6)),
-                json!({"shadow": true}),
-            ),
-        )
+        .limiter("whole", merge(merge(allowing(4), pinned("1/day", 6)), json!({"shadow": true})))
         .limiter("rule", merge(allowing(4), json!({"rules": [trial]})))
         .start()
         .await?;

@@ -12,9 +12,7 @@ const MEGABYTE: u64 = 1 << 20;
 /// Envoy's resident memory in bytes, the VMs' included.
 fn resident(proxy: &Proxy) -> Result<u64> {
     let pid = proxy.envoy.pid().to_string();
-    let output = std::process::Command::new("ps")
-        .args(["-o", "rss=", "-p", &pid])
-        .output()?;
+    let output = std::process::Command::new("ps").args(["-o", "rss=", "-p", &pid]).output()?;
     Ok(str::from_utf8(&output.stdout)?.trim().parse::<u64>()? * 1024)
 }
 
@@ -25,12 +23,8 @@ async fn use_once(proxy: &Proxy, keys: std::ops::Range<u64>) -> Result<()> {
         let mut socket = TcpStream::connect(proxy.envoy.address("many")).await?;
         let mut reply = Vec::with_capacity(1024);
         for first in (keys.start + 4 * index..keys.end).step_by(4 * CONNECTIONS as usize) {
-            let keys: String = (first..first + 4)
-                .map(|key| format!("{KEY}: {key}\r\n"))
-                .collect();
-            socket
-                .write_all(format!("GET / HTTP/1.1\r\nhost: a\r\n{keys}\r\n").as_bytes())
-                .await?;
+            let keys: String = (first..first + 4).map(|key| format!("{KEY}: {key}\r\n")).collect();
+            socket.write_all(format!("GET / HTTP/1.1\r\nhost: a\r\n{keys}\r\n").as_bytes()).await?;
             reply.clear();
             while reply.len() < 12
                 || reply.starts_with(b"HTTP/1.1 200") && !reply.ends_with(b"\r\n\r\n")
@@ -45,9 +39,7 @@ async fn use_once(proxy: &Proxy, keys: std::ops::Range<u64>) -> Result<()> {
         }
         Ok(())
     };
-    futures_util::future::try_join_all((0..CONNECTIONS).map(connection))
-        .await
-        .map(drop)
+    futures_util::future::try_join_all((0..CONNECTIONS).map(connection)).await.map(drop)
 }
 
 #[tokio::test]
@@ -71,15 +63,9 @@ async fn five_million_keys_fill_the_table_and_no_more() -> Result<()> {
         "heap when empty: {empty}; heap and resident after 1 million keys: {full:?}; after 5 million: {end:?}; clients held: {held}"
     );
     assert!(end.0 < empty + 34 * MEGABYTE, "the table is over its size");
-    assert!(
-        end.0 < full.0 + 2 * MEGABYTE && end.1 < full.1 + 16 * MEGABYTE,
-        "memory grew"
-    );
+    assert!(end.0 < full.0 + 2 * MEGABYTE && end.1 < full.1 + 16 * MEGABYTE, "memory grew");
     assert_eq!(
-        (
-            limiter.spend(&by("debtor")).await?,
-            limiter.spend(&by("newcomer")).await?
-        ),
+        (limiter.spend(&by("debtor")).await?, limiter.spend(&by("newcomer")).await?),
         (0, 20)
     );
     assert!(limiter.metric("table_evictions").await? > 4_000_000);
@@ -106,9 +92,8 @@ async fn mixed_traffic_leaves_no_drift() -> Result<()> {
         .await?;
     let limiter = proxy.limiter("soak").await?;
     let mut http2 = proxy.limiter("soak").await?;
-    http2.client = Client::speaking(proxy.envoy.address("soak"), Protocol::Http2)
-        .connect(8)
-        .await?;
+    http2.client =
+        Client::speaking(proxy.envoy.address("soak"), Protocol::Http2).connect(8).await?;
     let token = jwt::bearer(&json!({"sub": "ann"}));
     let mixed = move |index: usize| {
         let call = by((index % 23).to_string());
@@ -134,11 +119,7 @@ async fn mixed_traffic_leaves_no_drift() -> Result<()> {
         }
         sent += flows.iter().map(|flow| flow.sent()).sum::<usize>();
         drop(flows);
-        limiter
-            .shows("nothing in flight", |seen| {
-                seen.in_flight == 0 && seen.queued == 0
-            })
-            .await?;
+        limiter.shows("nothing in flight", |seen| seen.in_flight == 0 && seen.queued == 0).await?;
         memory.push(resident(&proxy)? / MEGABYTE);
     }
     println!(
@@ -146,21 +127,10 @@ async fn mixed_traffic_leaves_no_drift() -> Result<()> {
         began.elapsed()
     );
     // The first rounds fill pools and the table.
-    assert!(
-        memory[memory.len() - 1] <= memory[memory.len() / 3] + 16,
-        "memory grew"
-    );
-    limiter
-        .counts_at_least("default", "rejected", "quota", 1)
-        .await?;
-    limiter
-        .counts_at_least("default", "admitted", "queued", 1)
-        .await?;
+    assert!(memory[memory.len() - 1] <= memory[memory.len() / 3] + 16, "memory grew");
+    limiter.counts_at_least("default", "rejected", "quota", 1).await?;
+    limiter.counts_at_least("default", "admitted", "queued", 1).await?;
     assert_eq!(limiter.faults().await?, [""; 0]);
     proxy.upstream.set(serving(16, 20.0))?;
-    limiter
-        .crowd(100.0, |call| call)
-        .settles("calm", |tally| tally.served == 1.0)
-        .await
-        .map(drop)
+    limiter.crowd(100.0, |call| call).settles("calm", |tally| tally.served == 1.0).await.map(drop)
 }

@@ -28,33 +28,19 @@ async fn bad_intervals_tighten_and_the_sixth_healthy_one_relaxes() -> Result<()>
     let proxy = Setup::new()?
         .controller()
         .limiter("usual", stepping(json!({})))
-        .limiter(
-            "reset",
-            stepping(json!({"healthy_intervals": 3, "latency_p95": "5s"})),
-        )
-        .limiter(
-            "custom",
-            merge(stepping(custom.clone()), json!({"ceiling": {"min": 100}})),
-        )
+        .limiter("reset", stepping(json!({"healthy_intervals": 3, "latency_p95": "5s"})))
+        .limiter("custom", merge(stepping(custom.clone()), json!({"ceiling": {"min": 100}})))
         .limiter(
             "burst",
-            merge(
-                stepping(custom),
-                json!({"ceiling": {"rate": 0.4, "min": 0.01, "burst": 200}}),
-            ),
+            merge(stepping(custom), json!({"ceiling": {"rate": 0.4, "min": 0.01, "burst": 200}})),
         )
         .limiter(
             "quiet",
-            merge(
-                stepping(json!({})),
-                merge(allowing(19), json!({"exempt_paths": ["/healthz"]})),
-            ),
+            merge(stepping(json!({})), merge(allowing(19), json!({"exempt_paths": ["/healthz"]}))),
         )
         .start()
         .await?;
-    let limiters = proxy
-        .limiters(["usual", "reset", "custom", "burst", "quiet"])
-        .await?;
+    let limiters = proxy.limiters(["usual", "reset", "custom", "burst", "quiet"]).await?;
     for limiter in &limiters {
         limiter.code(&by("first")).await?;
         limiter.ceiling_reaches(|_| true).await?;
@@ -78,12 +64,9 @@ async fn bad_intervals_tighten_and_the_sixth_healthy_one_relaxes() -> Result<()>
         }
         anyhow::Ok(())
     };
-    let usual_steps = [
-        &[('s', 850.0), ('e', 722.5)][..],
-        &[('h', 722.5); 5],
-        &[('h', 758.625), ('h', 796.556)],
-    ]
-    .concat();
+    let usual_steps =
+        [&[('s', 850.0), ('e', 722.5)][..], &[('h', 722.5); 5], &[('h', 758.625), ('h', 796.556)]]
+            .concat();
     tokio::try_join!(
         play(usual, &usual_steps),
         play(
@@ -100,22 +83,12 @@ async fn bad_intervals_tighten_and_the_sixth_healthy_one_relaxes() -> Result<()>
         ),
         play(
             custom,
-            &[
-                ('e', 250.0),
-                ('e', 100.0),
-                ('h', 100.0),
-                ('h', 300.0),
-                ('h', 900.0),
-                ('h', 1000.0)
-            ]
+            &[('e', 250.0), ('e', 100.0), ('h', 100.0), ('h', 300.0), ('h', 900.0), ('h', 1000.0)]
         ),
         async {
             play(burst, &[('e', 0.1)]).await?;
             let admitted = burst.race(100, |_| by("ann")).await?;
-            assert!(
-                (50..=51).contains(&admitted),
-                "a quarter of the burst is not {admitted}"
-            );
+            assert!((50..=51).contains(&admitted), "a quarter of the burst is not {admitted}");
             Ok(())
         },
         async {
@@ -128,22 +101,10 @@ async fn bad_intervals_tighten_and_the_sixth_healthy_one_relaxes() -> Result<()>
     )?;
     usual.ceiling_reaches(|ceiling| ceiling == 797).await?;
     let lines = proxy.lines("tidegate usual: ceiling of upstream ");
-    assert_eq!(
-        lines.len(),
-        2,
-        "one line for each change of direction: {lines:?}"
-    );
-    assert!(
-        lines[0].contains("1000/s -> 850/s: latency_p95 "),
-        "{lines:?}"
-    );
-    assert!(
-        lines[1].contains("722.5/s -> 758.63/s: healthy"),
-        "{lines:?}"
-    );
-    proxy
-        .logged("tidegate custom: ceiling of upstream 1000/s -> 250/s: error_rate ")
-        .await?;
+    assert_eq!(lines.len(), 2, "one line for each change of direction: {lines:?}");
+    assert!(lines[0].contains("1000/s -> 850/s: latency_p95 "), "{lines:?}");
+    assert!(lines[1].contains("722.5/s -> 758.63/s: healthy"), "{lines:?}");
+    proxy.logged("tidegate custom: ceiling of upstream 1000/s -> 250/s: error_rate ").await?;
     Ok(())
 }
 
@@ -174,10 +135,7 @@ async fn each_upstream_stat_tightens_the_ceiling() -> Result<()> {
             "stats",
             watching(json!({"clusters": ["slow", ISTIO, "reset", "breaker", "well"]})),
         )
-        .limiter(
-            "sized",
-            watching(json!({"clusters": ["crowded"], "concurrency": 10})),
-        )
+        .limiter("sized", watching(json!({"clusters": ["crowded"], "concurrency": 10})))
         .start()
         .await?;
     let [bypass, stats, sized] = proxy.limiters(["bypass", "stats", "sized"]).await?;
@@ -192,9 +150,8 @@ async fn each_upstream_stat_tightens_the_ceiling() -> Result<()> {
         nobody(),
         nobody(),
     ];
-    let _flow = bypass.flow(120.0, move |index| {
-        calls[index % 6].clone().to(&format!("/{}", index % 6))
-    });
+    let _flow =
+        bypass.flow(120.0, move |index| calls[index % 6].clone().to(&format!("/{}", index % 6)));
     for (limiter, cluster, signal) in [
         (&stats, "slow", "latency_p95"),
         (&stats, ISTIO, "error_rate"),
@@ -202,9 +159,7 @@ async fn each_upstream_stat_tightens_the_ceiling() -> Result<()> {
         (&sized, "crowded", "saturation"),
         (&stats, "breaker", "saturation"),
     ] {
-        proxy
-            .logged(&format!("ceiling of {cluster} 1000/s -> 850/s: "))
-            .await?;
+        proxy.logged(&format!("ceiling of {cluster} 1000/s -> 850/s: ")).await?;
         let floored = until(
             cluster,
             async || limiter.cluster(cluster).await,
@@ -212,16 +167,11 @@ async fn each_upstream_stat_tightens_the_ceiling() -> Result<()> {
         )
         .await?;
         assert!(
-            floored
-                .changes
-                .iter()
-                .any(|change| change.reason.starts_with(signal)),
+            floored.changes.iter().any(|change| change.reason.starts_with(signal)),
             "{floored:?}"
         );
     }
-    stats
-        .reaches("upstream.slow.at_floor", |at_floor| at_floor == 1)
-        .await?;
+    stats.reaches("upstream.slow.at_floor", |at_floor| at_floor == 1).await?;
     let well = stats.cluster("well").await?;
     assert_eq!(well.signals.error_rate, Some(0.0));
     assert!(well.ceiling > Some(700.0), "{well:?}");
@@ -229,19 +179,11 @@ async fn each_upstream_stat_tightens_the_ceiling() -> Result<()> {
     // A counter that starts again from zero is not a flood of errors.
     let reset = nobody().method("POST").to("/reset_counters").request();
     assert_eq!(
-        tidegate_lab::Client::new(proxy.envoy.admin_address())
-            .send(reset)
-            .await?
-            .status(),
+        tidegate_lab::Client::new(proxy.envoy.admin_address()).send(reset).await?.status(),
         200
     );
     pause(2.0).await;
     let well = stats.cluster("well").await?;
-    assert!(
-        well.changes
-            .iter()
-            .all(|change| !change.reason.starts_with("error_rate")),
-        "{well:?}"
-    );
+    assert!(well.changes.iter().all(|change| !change.reason.starts_with("error_rate")), "{well:?}");
     Ok(())
 }

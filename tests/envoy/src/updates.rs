@@ -6,15 +6,10 @@ use tidegate_lab::Client;
 
 #[tokio::test]
 async fn a_bad_config_stops_envoy_from_starting_and_names_the_field() -> Result<()> {
-    let started = Setup::new()?
-        .limiter("bad", json!({"client": {"key": [{"haeder": KEY}]}}))
-        .start()
-        .await;
+    let started =
+        Setup::new()?.limiter("bad", json!({"client": {"key": [{"haeder": KEY}]}})).start().await;
     let error = format!("{:#}", started.err().unwrap());
-    let line = error
-        .lines()
-        .find(|line| line.contains("config refused"))
-        .unwrap();
+    let line = error.lines().find(|line| line.contains("config refused")).unwrap();
     assert!(
         line.contains("client.key[0]") && line.contains("haeder") && line.contains("header"),
         "{line}"
@@ -29,52 +24,31 @@ async fn a_refused_update_says_why_and_changes_nothing() -> Result<()> {
     let proxy = setup.start().await?;
     let limiter = proxy.limiter(LIVE).await?;
     assert_eq!(limiter.spend(&by("ann")).await?, 3);
-    let rules: Vec<_> = (0..1001)
-        .map(|index| json!({"name": format!("r{index}")}))
-        .collect();
+    let rules: Vec<_> = (0..1001).map(|index| json!({"name": format!("r{index}")})).collect();
     for (text, named) in [
         (json!({"client": {"rate": 5}}).to_string(), "client.key"),
         (json!({"ceiling": {"rate": -1}}).to_string(), "ceiling.rate"),
         (json!({"adapt": {"policy": "fast"}}).to_string(), "`auto`"),
-        (
-            json!({"adapt": {"latency_p95": 300}}).to_string(),
-            "adapt.latency_p95",
-        ),
+        (json!({"adapt": {"latency_p95": 300}}).to_string(), "adapt.latency_p95"),
         (
             keyed(json!({"overrides": [{"digest": "0123456789abcdef", "burst": 0}]})).to_string(),
             "TIDEGATE_SECRET",
         ),
         (json!({"a\nforged line": 1}).to_string(), "a forged line"),
         (json!({"rules": rules}).to_string(), "the limit is 1000"),
-        (
-            format!(r#"{{"client": {{"key": [{}"#, r#"{"all": ["#.repeat(10_000)),
-            "client.key[0]",
-        ),
+        (format!(r#"{{"client": {{"key": [{}"#, r#"{"all": ["#.repeat(10_000)), "client.key[0]"),
         (format!("{{{}}}", " ".repeat(5 << 20)), "4"),
     ] {
         let before = proxy.lines("config refused").len();
-        assert!(
-            !xds.push(&proxy, Plugin::from_text(&text)).await?,
-            "{named}"
-        );
+        assert!(!xds.push(&proxy, Plugin::from_text(&text)).await?, "{named}");
         let lines = proxy.lines("config refused");
         assert!(
-            lines[before]
-                .split_once("config refused")
-                .unwrap()
-                .1
-                .contains(named),
+            lines[before].split_once("config refused").unwrap().1.contains(named),
             "{}",
             lines[before]
         );
     }
-    assert_eq!(
-        (
-            limiter.spend(&by("ann")).await?,
-            limiter.spend(&by("bob")).await?
-        ),
-        (0, 3)
-    );
+    assert_eq!((limiter.spend(&by("ann")).await?, limiter.spend(&by("bob")).await?), (0, 3));
     limiter.adapts().await?;
     assert_eq!(proxy.lines("is running config").len(), 1);
     Ok(())
@@ -85,11 +59,7 @@ fn next_release(dir: &tempfile::TempDir) -> Result<std::path::PathBuf> {
     let path = dir.path().join("next.wasm");
     std::fs::write(
         &path,
-        [
-            &std::fs::read(Plugin::module_path())?[..],
-            b"\0\x05\x04next",
-        ]
-        .concat(),
+        [&std::fs::read(Plugin::module_path())?[..], b"\0\x05\x04next"].concat(),
     )?;
     Ok(path)
 }
@@ -114,16 +84,11 @@ async fn update_roll_back_and_upgrade(setup: Setup, channel: Channel, holder: &s
         )))
         .await?,
     );
-    limiter
-        .reaches("table_capacity", |clients| clients == 1000)
-        .await?;
+    limiter.reaches("table_capacity", |clients| clients == 1000).await?;
     assert_eq!(limiter.ceiling().await?, 200, "the learned ceiling is lost");
     assert_eq!(limiter.spend(&by("ann")).await?, 1, "what ann owed is lost");
 
-    assert!(
-        !xds.push(&proxy, Plugin::tidegate(json!({"ceiling": 5})))
-            .await?
-    );
+    assert!(!xds.push(&proxy, Plugin::tidegate(json!({"ceiling": 5}))).await?);
     limiter.client = push(Plugin::tidegate(merge(allowing(3), pinned(77, 77)))).await?;
     limiter.ceiling_reaches(|ceiling| ceiling == 77).await?;
 
@@ -133,13 +98,7 @@ async fn update_roll_back_and_upgrade(setup: Setup, channel: Channel, holder: &s
 
     let dir = tempfile::tempdir()?;
     limiter.client = push(first.module(&next_release(&dir)?)).await?;
-    assert_eq!(
-        (
-            limiter.spend(&by("ann")).await?,
-            limiter.spend(&by("bob")).await?
-        ),
-        (0, 3)
-    );
+    assert_eq!((limiter.spend(&by("ann")).await?, limiter.spend(&by("bob")).await?), (0, 3));
     limiter.adapts().await?;
     limiter.is_run_by(holder).await?;
     assert_eq!(limiter.faults().await?, [""; 0]);
@@ -169,10 +128,7 @@ async fn a_rollback_takes_effect_while_the_listeners_drain() -> Result<()> {
         limiter.ceiling_reaches(|ceiling| ceiling == rate).await?;
     }
     pause(2.0).await;
-    assert_eq!(
-        (limiter.ceiling().await?, flow.so_far().await?.served),
-        (500, 1.0)
-    );
+    assert_eq!((limiter.ceiling().await?, flow.so_far().await?.served), (500, 1.0));
     assert_eq!(limiter.faults().await?, [""; 0]);
     Ok(())
 }
@@ -196,24 +152,17 @@ async fn churn(channel: Channel, updates: u64) -> Result<()> {
     let proxy = setup.start().await?;
     let limiter = proxy.limiter(LIVE).await?;
     assert_eq!(limiter.spend(&by("ann")).await?, 3);
-    let (load, debtor) = (
-        limiter.crowd(150.0, |call| call.to("/load")),
-        limiter.flow(50.0, |_| by("ann")),
-    );
+    let (load, debtor) =
+        (limiter.crowd(150.0, |call| call.to("/load")), limiter.flow(50.0, |_| by("ann")));
     let mut memory = Vec::new();
     for update in 1..=updates {
         if update == updates / 4 {
             module = next_release(&dir)?;
         }
-        assert!(
-            xds.push(&proxy, Plugin::tidegate(config(update)).module(&module))
-                .await?
-        );
+        assert!(xds.push(&proxy, Plugin::tidegate(config(update)).module(&module)).await?);
         pause(0.05).await;
         if update % (updates / 2) == 0 {
-            limiter
-                .ceiling_reaches(|ceiling| ceiling == 5000 + update)
-                .await?;
+            limiter.ceiling_reaches(|ceiling| ceiling == 5000 + update).await?;
             let draining = async || proxy.envoy.stats("_draining").await;
             until("listeners to drain", draining, |gauges| {
                 gauges.values().all(|count| *count == 0)
@@ -223,15 +172,10 @@ async fn churn(channel: Channel, updates: u64) -> Result<()> {
         }
     }
     let (load, debtor) = (load.so_far().await?, debtor.so_far().await?);
-    assert!(
-        load.served == 1.0 && debtor.refused == 1.0,
-        "{load:?} {debtor:?}"
-    );
-    for (record, most) in [
-        ("live/board/", 400),
-        ("live/gate/upstream", 2000),
-        ("live/clients/", 3000),
-    ] {
+    assert!(load.served == 1.0 && debtor.refused == 1.0, "{load:?} {debtor:?}");
+    for (record, most) in
+        [("live/board/", 400), ("live/gate/upstream", 2000), ("live/clients/", 3000)]
+    {
         until(
             record,
             async || saboteur::size(&proxy, record).await,

@@ -21,11 +21,7 @@ pub struct Flow {
 
 impl Flow {
     pub fn new(client: &str, rate: f64, spread: &[usize]) -> Self {
-        Self {
-            client: client.into(),
-            rate,
-            spread: spread.into(),
-        }
+        Self { client: client.into(), rate, spread: spread.into() }
     }
 
     /// Draws a replica by its part of the traffic.
@@ -47,10 +43,6 @@ pub struct Tally {
 
 impl Tally {
     pub fn count(&mut self, admitted: bool) {
-        *if admitted {
-            &mut self.admitted
-        } else {
-            &mut self.refused
-        } += 1;
+        *if admitted { &mut self.admitted } else { &mut self.refused } += 1;
     }
 }

@@ -18,15 +18,9 @@ pub fn shipped(name: &str, moves: &[(&str, u16, SocketAddr)]) -> Result<Vec<Valu
     for (host, port, to) in moves {
         let from = format!("address: {host}, port_value: {port}");
         ensure!(text.contains(&from), "{name} has no {from}");
-        text = text.replace(
-            &from,
-            &format!("address: {}, port_value: {}", to.ip(), to.port()),
-        );
+        text = text.replace(&from, &format!("address: {}, port_value: {}", to.ip(), to.port()));
     }
-    let text = text.replace(
-        "dist/tidegate.wasm",
-        &json!(Plugin::module_path()).to_string(),
-    );
+    let text = text.replace("dist/tidegate.wasm", &json!(Plugin::module_path()).to_string());
     let documents =
         serde_yaml_ng::Deserializer::from_str(&text).map(serde::Deserialize::deserialize);
     Ok(documents.collect::<Result<_, _>>()?)
@@ -34,10 +28,8 @@ pub fn shipped(name: &str, moves: &[(&str, u16, SocketAddr)]) -> Result<Vec<Valu
 
 /// The shipped cluster `redis`, pointed at `store`.
 pub fn redis_cluster(store: SocketAddr) -> Result<Value> {
-    Ok(
-        shipped("envoy.yaml", &[("valkey", 6379, store)])?[0]["static_resources"]["clusters"][1]
-            .take(),
-    )
+    Ok(shipped("envoy.yaml", &[("valkey", 6379, store)])?[0]["static_resources"]["clusters"][1]
+        .take())
 }
 
 /// A fleet's config, with `patch` merged in.
@@ -61,11 +53,7 @@ pub fn bootstrap(
     let role = |role: &str| dress(plugin(json!({"role": role})).name(role));
     let bootstrap = Bootstrap::proxy(upstream, [dress(plugin(config.clone())).filter()])
         .listener(Listener::new(STATUS).filters([role("status").filter()]));
-    if with_service {
-        bootstrap.service(role("controller"))
-    } else {
-        bootstrap
-    }
+    if with_service { bootstrap.service(role("controller")) } else { bootstrap }
 }
 
 pub struct Replica {
@@ -104,9 +92,7 @@ impl Replica {
         let replicas = futures_util::future::try_join_all(joining).await?;
         for replica in &replicas {
             replica
-                .until("a fleet of three", |fleet| {
-                    fleet.connected && fleet.replicas == 3
-                })
+                .until("a fleet of three", |fleet| fleet.connected && fleet.replicas == 3)
                 .await?;
         }
         Ok(replicas)
@@ -128,9 +114,7 @@ impl Replica {
     }
 
     pub async fn fleet(&self) -> Result<FleetStatus> {
-        let view = Client::new(self.envoy.address(STATUS))
-            .send(get("/", &[]))
-            .await?;
+        let view = Client::new(self.envoy.address(STATUS)).send(get("/", &[])).await?;
         let status: Status = serde_json::from_slice(&view.body)?;
         status
             .limiters
@@ -143,9 +127,7 @@ impl Replica {
     pub async fn until(&self, what: &str, holds: impl Fn(&FleetStatus) -> bool) -> Result<()> {
         let shown = eventually(what, async || self.fleet().await.ok().filter(&holds)).await;
         let last = self.fleet().await;
-        shown
-            .map(drop)
-            .with_context(|| format!("the view shows {last:?}"))
+        shown.map(drop).with_context(|| format!("the view shows {last:?}"))
     }
 
     /// One of the limiter's metrics, or zero.

@@ -16,10 +16,7 @@ use tidegate::status::{self, LimiterStatus};
 
 pub const STEP: f64 = 0.005;
 const SIMULATED_TIME: [(&str, &str); 2] = [
-    (
-        "redis.call('TIME')",
-        "redis.call('MGET', 'seconds', 'micros')",
-    ),
+    ("redis.call('TIME')", "redis.call('MGET', 'seconds', 'micros')"),
     ("'EX', lasts", "'EX', lasts + 600"),
 ];
 
@@ -85,9 +82,7 @@ impl Sim {
     pub fn join(&mut self) -> Result<()> {
         let host = Rc::new(MemoryHost::default());
         host.seed.set(self.random.u64(..));
-        host.env
-            .borrow_mut()
-            .insert("TIDEGATE_SECRET".into(), SECRET.into());
+        host.env.borrow_mut().insert("TIDEGATE_SECRET".into(), SECRET.into());
         let mut workers = Vec::new();
         for _ in 0..2 {
             let text = self.config.as_bytes();
@@ -105,9 +100,7 @@ impl Sim {
     }
 
     pub fn set_network(&mut self, network: Network) {
-        self.proxies
-            .iter_mut()
-            .for_each(|proxy| proxy.network = network);
+        self.proxies.iter_mut().for_each(|proxy| proxy.network = network);
     }
 
     pub fn status(&self, replica: usize) -> LimiterStatus {
@@ -120,10 +113,8 @@ impl Sim {
         let (worker, _) = &mut self.proxies[replica].workers[self.random.usize(..2)];
         let headers: [(&[u8], &[u8]); 2] = [(b":path", b"/"), (b"x-client-id", client.as_bytes())];
         let action = worker.request(1, Headers(&headers), self.now);
-        let served: [(&[u8], &[u8]); 2] = [
-            (b":status", b"200"),
-            (b"x-envoy-upstream-service-time", b"1"),
-        ];
+        let served: [(&[u8], &[u8]); 2] =
+            [(b":status", b"200"), (b"x-envoy-upstream-service-time", b"1")];
         worker.limiter.response(1, Headers(&served), self.now);
         worker.limiter.end(1, self.now);
         matches!(action, Action::Continue(_))
@@ -166,18 +157,15 @@ impl Sim {
 
     fn deliver(&mut self, index: usize) -> Result<()> {
         let now = self.now;
-        while let Some((_, token, event)) = self.proxies[index]
-            .events
-            .pop_front_if(|event| event.0 <= now)
+        while let Some((_, token, event)) =
+            self.proxies[index].events.pop_front_if(|event| event.0 <= now)
         {
             match event {
                 Event::Arrives(body) => {
                     let reply = self.execute(&body)?;
                     let proxy = &mut self.proxies[index];
                     if let Network::Delays(delay) = proxy.network {
-                        proxy
-                            .events
-                            .push_front((now + delay, token, Event::Returns(Some(reply))));
+                        proxy.events.push_front((now + delay, token, Event::Returns(Some(reply))));
                     }
                 }
                 Event::Returns(reply) => {
@@ -206,14 +194,10 @@ impl Sim {
                 return Ok(replies);
             };
             let text = String::from_utf8(script.clone())?;
-            *script = SIMULATED_TIME
-                .iter()
-                .fold(text, |text, (from, to)| text.replace(from, to))
-                .into();
-            let Value::BulkString(reply) = self
-                .store
-                .req_command(redis::Cmd::new().arg(words))?
-                .extract_error()?
+            *script =
+                SIMULATED_TIME.iter().fold(text, |text, (from, to)| text.replace(from, to)).into();
+            let Value::BulkString(reply) =
+                self.store.req_command(redis::Cmd::new().arg(words))?.extract_error()?
             else {
                 anyhow::bail!("a script returned no string");
             };
@@ -238,14 +222,12 @@ impl Proxy {
             self.events.clear();
             match self.network {
                 Network::Delays(delay) => {
-                    self.events
-                        .push_back((now + delay, token, Event::Arrives(body)))
+                    self.events.push_back((now + delay, token, Event::Arrives(body)))
                 }
                 Network::LosesReplies => self.events.push_back((now, token, Event::Arrives(body))),
                 Network::Cut => {}
             }
-            self.events
-                .push_back((now + call.timeout, token, Event::Returns(None)));
+            self.events.push_back((now + call.timeout, token, Event::Returns(None)));
         }
     }
 }

@@ -41,12 +41,7 @@ impl Store {
             &port.address().port().to_string(),
         ]);
         command.args(args).current_dir(&dir).stdout(Stdio::null());
-        let mut store = Self {
-            command,
-            child: None,
-            port,
-            _dir: dir,
-        };
+        let mut store = Self { command, child: None, port, _dir: dir };
         store.restart().await?;
         Ok(store)
     }
@@ -54,15 +49,8 @@ impl Store {
     /// Comes back empty, on the same port.
     pub async fn restart(&mut self) -> Result<()> {
         self.kill();
-        self.child = Some(
-            self.command
-                .spawn()
-                .context("cannot run the store: use make")?,
-        );
-        eventually("the store", async || {
-            TcpStream::connect(self.address()).ok()
-        })
-        .await?;
+        self.child = Some(self.command.spawn().context("cannot run the store: use make")?);
+        eventually("the store", async || TcpStream::connect(self.address()).ok()).await?;
         Ok(())
     }
 

@@ -25,21 +25,9 @@ struct Trouble {
 }
 
 const TROUBLES: [Trouble; 3] = [
-    Trouble {
-        callers: 1,
-        sick_pods: 1,
-        service_ms: 200.0,
-    },
-    Trouble {
-        callers: 20,
-        sick_pods: 1,
-        service_ms: 200.0,
-    },
-    Trouble {
-        callers: 20,
-        sick_pods: PODS,
-        service_ms: 60.0,
-    },
+    Trouble { callers: 1, sick_pods: 1, service_ms: 200.0 },
+    Trouble { callers: 20, sick_pods: 1, service_ms: 200.0 },
+    Trouble { callers: 20, sick_pods: PODS, service_ms: 60.0 },
 ];
 
 #[tokio::main(flavor = "current_thread")]
@@ -62,15 +50,10 @@ async fn main() -> Result<()> {
         ("503 | Eject and retry (shipped)", Some(&with_503), &both),
     ] {
         let istio = (sidecars.iter())
-            .try_fold(Istio::new(Workload::Sidecar), |istio, plugin| {
-                istio.apply(plugin)
-            })?;
+            .try_fold(Istio::new(Workload::Sidecar), |istio, plugin| istio.apply(plugin))?;
         let mut row = format!("| {name} |");
         for trouble in &TROUBLES {
-            row += &format!(
-                " {:.1}% |",
-                100.0 * failed_share(&istio, rules, trouble).await?
-            );
+            row += &format!(" {:.1}% |", 100.0 * failed_share(&istio, rules, trouble).await?);
         }
         println!("{row}");
     }
@@ -78,11 +61,7 @@ async fn main() -> Result<()> {
 }
 
 fn serving_in(service_ms: f64) -> Settings {
-    Settings {
-        workers: 4,
-        service_ms,
-        ..Settings::default()
-    }
+    Settings { workers: 4, service_ms, ..Settings::default() }
 }
 
 async fn failed_share(istio: &Istio, rules: &str, trouble: &Trouble) -> Result<f64> {
@@ -91,10 +70,7 @@ async fn failed_share(istio: &Istio, rules: &str, trouble: &Trouble) -> Result<f
         let app = Upstream::modelled(serving_in(20.0))?;
         pods.push((istio.start(app.address()).await?, app));
     }
-    let addresses: Vec<_> = pods
-        .iter()
-        .map(|(sidecar, _)| sidecar.envoy.address(MAIN))
-        .collect();
+    let addresses: Vec<_> = pods.iter().map(|(sidecar, _)| sidecar.envoy.address(MAIN)).collect();
     let balancer = callers(trouble.callers, &addresses, rules).await?;
     let client = Client::new(balancer.address(MAIN));
     send_for(CALM, &client, trouble.callers).await;
@@ -107,9 +83,8 @@ async fn failed_share(istio: &Istio, rules: &str, trouble: &Trouble) -> Result<f
 /// Sends Poisson traffic, answered or not, and returns the share that was not served in time.
 async fn send_for(span: Duration, client: &Client, callers: usize) -> f64 {
     let mut random = fastrand::Rng::with_seed(1);
-    let tokens: Vec<_> = (0..CLIENTS)
-        .map(|n| jwt::bearer(&json!({"sub": format!("client{n}")})))
-        .collect();
+    let tokens: Vec<_> =
+        (0..CLIENTS).map(|n| jwt::bearer(&json!({"sub": format!("client{n}")}))).collect();
     let mut requests = JoinSet::new();
     let mut at = Instant::now();
     let end = at + span;
@@ -117,10 +92,7 @@ async fn send_for(span: Duration, client: &Client, callers: usize) -> f64 {
         sleep_until(at).await;
         at += Duration::from_secs_f64(-(1.0 - random.f64()).ln() / RATE);
         let token = &tokens[random.usize(..CLIENTS)];
-        let request = get(
-            &caller_path(random.usize(..callers)),
-            &[("authorization", token)],
-        );
+        let request = get(&caller_path(random.usize(..callers)), &[("authorization", token)]);
         let client = client.clone();
         requests.spawn(async move {
             let reply = timeout(2 * IN_TIME, client.send(request));

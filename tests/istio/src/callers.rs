@@ -20,19 +20,11 @@ pub fn caller_path(caller: usize) -> String {
 /// `manifests` may hold a DestinationRule and a VirtualService.
 pub async fn callers(count: usize, pods: &[SocketAddr], manifests: &str) -> Result<Envoy> {
     let manifests = documents(manifests)?;
-    let spec = |kind: &str| {
-        manifests
-            .iter()
-            .find(|m| m["kind"] == kind)
-            .map(|m| &m["spec"])
-    };
+    let spec = |kind: &str| manifests.iter().find(|m| m["kind"] == kind).map(|m| &m["spec"]);
     let retries = retry_policy(spec("VirtualService").map(|spec| &spec["http"][0]["retries"]));
-    let ejection = spec("DestinationRule").map_or(json!({}), |spec| {
-        outlier_detection(&spec["trafficPolicy"]["outlierDetection"])
-    });
-    let others = pods[1..]
-        .iter()
-        .map(|pod| json!({"endpoint": {"address": socket_address(*pod)}}));
+    let ejection = spec("DestinationRule")
+        .map_or(json!({}), |spec| outlier_detection(&spec["trafficPolicy"]["outlierDetection"]));
+    let others = pods[1..].iter().map(|pod| json!({"endpoint": {"address": socket_address(*pod)}}));
     let balancing = json!({
         "lb_policy": "LEAST_REQUEST",
         "circuit_breakers": no_breakers(),
@@ -57,9 +49,8 @@ pub async fn callers(count: usize, pods: &[SocketAddr], manifests: &str) -> Resu
 
 fn retry_policy(retries: Option<&Value>) -> Value {
     let retry_on = retries.map_or(DEFAULT_RETRY_ON, |retries| text(&retries["retryOn"]));
-    let (codes, words): (Vec<_>, Vec<_>) = retry_on
-        .split(',')
-        .partition(|part| part.parse::<u16>().is_ok());
+    let (codes, words): (Vec<_>, Vec<_>) =
+        retry_on.split(',').partition(|part| part.parse::<u16>().is_ok());
     json!({
         "retry_on": format!("{},retriable-status-codes", words.join(",")),
         "retriable_status_codes": codes,

@@ -19,10 +19,7 @@ pub async fn start(upstream: SocketAddr) -> Result<Proxy> {
 
     let (wasm, metadata) = (&policy["spec"]["wasm"][0], &policy["metadata"]);
     let image = concat!("REGISTRY/tidegate:", env!("CARGO_PKG_VERSION"));
-    ensure!(
-        wasm["code"]["image"]["url"] == image,
-        "the image is not {image}"
-    );
+    ensure!(wasm["code"]["image"]["url"] == image, "the image is not {image}");
     ensure!(wasm["failOpen"] == true, "the policy does not fail open");
     let id = format!(
         "envoyextensionpolicy/{}/{}/wasm/0",
@@ -30,23 +27,14 @@ pub async fn start(upstream: SocketAddr) -> Result<Proxy> {
         text(&metadata["name"])
     );
     let name = format!("envoy.filters.http.wasm/{id}");
-    let plugin = Plugin::tidegate(wasm["config"].clone())
-        .name(text(&wasm["name"]))
-        .vm_id(&id);
+    let plugin = Plugin::tidegate(wasm["config"].clone()).name(text(&wasm["name"])).vm_id(&id);
 
     // The filter is off until a route turns it on.
     let filter = merge(plugin.filter(), json!({"name": name, "disabled": true}));
     let on = typed("envoy.config.route.v3.FilterConfig", json!({"config": {}}));
-    let route = merge(
-        cors_route(CLUSTER),
-        json!({"typed_per_filter_config": {name: on}}),
-    );
+    let route = merge(cors_route(CLUSTER), json!({"typed_per_filter_config": {name: on}}));
     let provider = text(&security["spec"]["jwt"]["providers"][0]["name"]);
-    let filters = [
-        http_filter("cors", "Cors", json!({})),
-        jwt::filter(provider),
-        filter,
-    ];
+    let filters = [http_filter("cors", "Cors", json!({})), jwt::filter(provider), filter];
     let listener: serde_json::Value = Listener::new(MAIN).filters(filters).route(route).into();
 
     let mut additions = documents(text(&settings["spec"]["bootstrap"]["value"]))?.remove(0);

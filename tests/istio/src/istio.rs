@@ -48,13 +48,8 @@ pub struct Istio {
 
 impl Istio {
     pub fn new(workload: Workload) -> Self {
-        let prefixes = [
-            "cluster_manager",
-            "listener_manager",
-            "server",
-            "cluster.xds-grpc",
-            "wasm",
-        ];
+        let prefixes =
+            ["cluster_manager", "listener_manager", "server", "cluster.xds-grpc", "wasm"];
         Self {
             workload,
             filters: Default::default(),
@@ -69,17 +64,11 @@ impl Istio {
     }
 
     pub fn with_registry_down(self) -> Self {
-        Self {
-            registry_is_up: false,
-            ..self
-        }
+        Self { registry_is_up: false, ..self }
     }
 
     pub fn with_tls(self, transport_socket: Value) -> Self {
-        Self {
-            chain: json!({"transport_socket": transport_socket}),
-            ..self
-        }
+        Self { chain: json!({"transport_socket": transport_socket}), ..self }
     }
 
     /// Applies a file of manifests, or a patch to the workload's Deployment.
@@ -102,8 +91,7 @@ impl Istio {
     }
 
     fn add_extension(&mut self, extension: Value) {
-        self.extensions
-            .insert(file_name(&extension["name"]), extension);
+        self.extensions.insert(file_name(&extension["name"]), extension);
     }
 
     fn annotate(&mut self, annotations: &Value) -> Result<()> {
@@ -165,11 +153,7 @@ impl Istio {
                 });
                 let expected =
                     json!({"context": context, "listener": {"filterChain": {"filter": filter}}});
-                ensure!(
-                    patch["match"] == expected,
-                    "{} matches nothing",
-                    patch["match"]
-                );
+                ensure!(patch["match"] == expected, "{} matches nothing", patch["match"]);
                 self.filters[3].push(value);
             }
             other => bail!("nothing here stands in for {other:?}"),
@@ -182,11 +166,8 @@ impl Istio {
         self.deliver(extensions.path())?;
         let mut listeners = json!([vec![self.listener()], self.listeners.clone()].concat());
         discover_from_files(&mut listeners, extensions.path());
-        let patterns: Vec<_> = self
-            .stat_prefixes
-            .iter()
-            .map(|prefix| json!({"prefix": prefix}))
-            .collect();
+        let patterns: Vec<_> =
+            self.stat_prefixes.iter().map(|prefix| json!({"prefix": prefix})).collect();
         let bootstrap = json!({
             "static_resources": {"listeners": listeners, "clusters": [self.cluster(upstream)]},
             "deferred_stat_options": {"enable_deferred_creation_stats": true},
@@ -216,10 +197,8 @@ impl Istio {
 
     fn deliver(&self, directory: &Path) -> Result<()> {
         for extension in self.extensions.values() {
-            let resource = typed(
-                "envoy.config.core.v3.TypedExtensionConfig",
-                self.fetch(extension.clone())?,
-            );
+            let resource =
+                typed("envoy.config.core.v3.TypedExtensionConfig", self.fetch(extension.clone())?);
             let response =
                 json!({"version_info": self.revision.to_string(), "resources": [resource]});
             // Envoy notices only a file that is moved into place.
@@ -235,17 +214,11 @@ impl Istio {
         let config = &mut extension["typed_config"]["config"];
         let code = &mut config["vm_config"]["code"];
         let image = concat!("oci://REGISTRY/tidegate:", env!("CARGO_PKG_VERSION"));
-        ensure!(
-            code["remote"]["http_uri"]["uri"] == image,
-            "{code} is not {image}"
-        );
+        ensure!(code["remote"]["http_uri"]["uri"] == image, "{code} is not {image}");
         if self.registry_is_up {
             *code = json!({"local": {"filename": Plugin::module_path()}});
         } else {
-            ensure!(
-                config["failure_policy"] == "FAIL_OPEN",
-                "the agent would deny all traffic"
-            );
+            ensure!(config["failure_policy"] == "FAIL_OPEN", "the agent would deny all traffic");
             extension["typed_config"] = typed(RBAC, json!({}));
         }
         Ok(extension)
@@ -260,11 +233,7 @@ impl Istio {
             vec![http_filter("rbac", "RBAC", json!({}))],
             stats,
             vec![
-                http_filter(
-                    "grpc_stats",
-                    "FilterConfig",
-                    json!({"emit_filter_state": true}),
-                ),
+                http_filter("grpc_stats", "FilterConfig", json!({"emit_filter_state": true})),
                 http_filter("fault", "HTTPFault", json!({})),
                 http_filter("cors", "Cors", json!({})),
             ],
@@ -306,12 +275,12 @@ fn discover_from_files(value: &mut Value, directory: &Path) {
         return;
     }
     match value {
-        Value::Array(items) => items
-            .iter_mut()
-            .for_each(|item| discover_from_files(item, directory)),
-        Value::Object(fields) => fields
-            .values_mut()
-            .for_each(|field| discover_from_files(field, directory)),
+        Value::Array(items) => {
+            items.iter_mut().for_each(|item| discover_from_files(item, directory))
+        }
+        Value::Object(fields) => {
+            fields.values_mut().for_each(|field| discover_from_files(field, directory))
+        }
         _ => {}
     }
 }

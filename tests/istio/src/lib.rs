@@ -19,10 +19,7 @@ use tidegate_lab::repository_path;
 /// The text of a file under `envoy/`, with the mounted module replaced by the built one.
 pub fn shipped(name: &str) -> String {
     let text = std::fs::read_to_string(repository_path("envoy").join(name)).expect(name);
-    text.replace(
-        "/etc/tidegate/tidegate.wasm",
-        &Plugin::module_path().to_string_lossy(),
-    )
+    text.replace("/etc/tidegate/tidegate.wasm", &Plugin::module_path().to_string_lossy())
 }
 
 /// `text` with one change, which must apply.
@@ -41,7 +38,5 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn text(string: &Value) -> &str {
-    string
-        .as_str()
-        .unwrap_or_else(|| panic!("{string} is not a string"))
+    string.as_str().unwrap_or_else(|| panic!("{string} is not a string"))
 }

@@ -30,21 +30,9 @@ impl Proxy {
             "static_resources": {"clusters": [cluster("prometheus_stats", admin.address())]},
         });
         let config = merge(common, bootstrap).to_string();
-        let envoy = Launch {
-            config,
-            admin,
-            workers: 2,
-            args,
-            env: Vec::new(),
-        }
-        .start()
-        .await?;
+        let envoy = Launch { config, admin, workers: 2, args, env: Vec::new() }.start().await?;
         let client = Client::new(envoy.address(MAIN));
-        Ok(Self {
-            envoy,
-            extensions,
-            client,
-        })
+        Ok(Self { envoy, extensions, client })
     }
 
     pub async fn get(&self, path: &str, headers: &[(&str, &str)]) -> Result<Reply> {
@@ -54,20 +42,11 @@ impl Proxy {
     /// A request with a valid token for `subject`, from a page on another origin.
     pub async fn get_as(&self, subject: &str, path: &str) -> Result<Reply> {
         let token = jwt::bearer(&json!({"sub": subject}));
-        self.get(
-            path,
-            &[
-                ("authorization", &token),
-                ("origin", "https://app.example.com"),
-            ],
-        )
-        .await
+        self.get(path, &[("authorization", &token), ("origin", "https://app.example.com")]).await
     }
 
     pub async fn status(&self) -> Result<Value> {
-        let view = Client::new(self.envoy.address(STATUS))
-            .send(get("/", &[]))
-            .await?;
+        let view = Client::new(self.envoy.address(STATUS)).send(get("/", &[])).await?;
         Ok(serde_json::from_slice(&view.body)?)
     }
 
@@ -78,10 +57,7 @@ impl Proxy {
 
 /// Moves a shipped listener to a free port, having checked that it was on loopback.
 pub(crate) fn on_a_free_port(mut listener: Value) -> Value {
-    assert_eq!(
-        listener["address"]["socket_address"]["address"],
-        "127.0.0.1"
-    );
+    assert_eq!(listener["address"]["socket_address"]["address"], "127.0.0.1");
     listener["address"] = socket_address(Server::ANY_LOOPBACK_PORT);
     listener["enable_reuse_port"] = json!(false);
     listener
@@ -94,8 +70,5 @@ pub(crate) fn cors_route(cluster: &str) -> Value {
         "allow_origin_string_match": [{"prefix": "https://"}],
     });
     let route = tidegate_lab::config::route("/", cluster);
-    merge(
-        route,
-        json!({"typed_per_filter_config": {"envoy.filters.http.cors": policy}}),
-    )
+    merge(route, json!({"typed_per_filter_config": {"envoy.filters.http.cors": policy}}))
 }

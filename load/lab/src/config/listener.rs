@@ -61,34 +61,23 @@ impl Listener {
 
     /// [`merge`]s `patch` into the HTTP connection manager.
     pub fn with_manager(self, patch: Value) -> Self {
-        Self {
-            manager: merge(self.manager, patch),
-            ..self
-        }
+        Self { manager: merge(self.manager, patch), ..self }
     }
 
     /// [`merge`]s `patch` into the filter chain, where TLS is set.
     pub fn with_chain(self, patch: Value) -> Self {
-        Self {
-            chain: merge(self.chain, patch),
-            ..self
-        }
+        Self { chain: merge(self.chain, patch), ..self }
     }
 
     /// [`merge`]s `patch` into the listener.
     pub fn with(self, patch: Value) -> Self {
-        Self {
-            listener: merge(self.listener, patch),
-            ..self
-        }
+        Self { listener: merge(self.listener, patch), ..self }
     }
 }
 
 impl From<Listener> for Value {
     fn from(mut parts: Listener) -> Self {
-        parts
-            .filters
-            .push(http_filter("router", "Router", json!({})));
+        parts.filters.push(http_filter("router", "Router", json!({})));
         let manager = typed(
             "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
             json!({

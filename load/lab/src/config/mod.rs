@@ -35,10 +35,7 @@ pub fn merge(mut base: Value, patch: Value) -> Value {
 
 /// `fields` as a protobuf `Any` of the message `type_name`.
 pub fn typed(type_name: &str, fields: Value) -> Value {
-    merge(
-        json!({"@type": format!("type.googleapis.com/{type_name}")}),
-        fields,
-    )
+    merge(json!({"@type": format!("type.googleapis.com/{type_name}")}), fields)
 }
 
 pub fn socket_address(address: SocketAddr) -> Value {
@@ -60,14 +57,8 @@ pub fn cluster(name: &str, address: SocketAddr) -> Value {
 /// A static h2c cluster, as gRPC needs.
 pub fn http2_cluster(name: &str, address: SocketAddr) -> Value {
     const OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
-    let options = typed(
-        OPTIONS,
-        json!({"explicit_http_config": {"http2_protocol_options": {}}}),
-    );
-    merge(
-        cluster(name, address),
-        json!({"typed_extension_protocol_options": {OPTIONS: options}}),
-    )
+    let options = typed(OPTIONS, json!({"explicit_http_config": {"http2_protocol_options": {}}}));
+    merge(cluster(name, address), json!({"typed_extension_protocol_options": {OPTIONS: options}}))
 }
 
 /// An Envoy yet to be started. It has two workers unless told otherwise.
@@ -95,9 +86,7 @@ impl Default for Bootstrap {
 impl Bootstrap {
     /// The listener [`MAIN`], which sends everything through `filters` to the cluster [`UPSTREAM`].
     pub fn proxy(upstream: SocketAddr, filters: impl IntoIterator<Item = Value>) -> Self {
-        Self::default()
-            .listener(Listener::proxy(filters))
-            .cluster(cluster(UPSTREAM, upstream))
+        Self::default().listener(Listener::proxy(filters)).cluster(cluster(UPSTREAM, upstream))
     }
 
     pub fn listener(self, listener: impl Into<Value>) -> Self {
@@ -110,10 +99,7 @@ impl Bootstrap {
 
     /// Adds the cluster [`ADMIN_CLUSTER`].
     pub fn admin_cluster(self) -> Self {
-        Self {
-            admin_cluster: true,
-            ..self
-        }
+        Self { admin_cluster: true, ..self }
     }
 
     /// Adds Tidegate's controller service.
@@ -127,10 +113,7 @@ impl Bootstrap {
 
     /// [`merge`]s `patch` into the bootstrap.
     pub fn with(self, patch: Value) -> Self {
-        Self {
-            json: merge(self.json, patch),
-            ..self
-        }
+        Self { json: merge(self.json, patch), ..self }
     }
 
     pub fn workers(self, workers: usize) -> Self {
@@ -154,10 +137,7 @@ impl Bootstrap {
         if self.admin_cluster {
             self = self.cluster(cluster(ADMIN_CLUSTER, admin.address()));
         }
-        let json = merge(
-            self.json,
-            json!({"admin": {"address": socket_address(admin.address())}}),
-        );
+        let json = merge(self.json, json!({"admin": {"address": socket_address(admin.address())}}));
         Launch {
             config: json.to_string(),
             admin,

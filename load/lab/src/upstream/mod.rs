@@ -115,9 +115,7 @@ impl Upstream {
 
 impl State {
     fn play(&self, service: Service, seed: u64) {
-        self.workers
-            .get_or_init(|| Workers::start(service.clone()))
-            .change(service, seed);
+        self.workers.get_or_init(|| Workers::start(service.clone())).change(service, seed);
     }
 
     async fn obey(&self, request: Request<Incoming>) -> Result<Settings> {
@@ -163,10 +161,7 @@ async fn answer(state: Arc<State>, mut request: Request<Incoming>) -> Result<Res
     }
     state.pass(&script, Phase::Headers, script.hold).await?;
 
-    let (headers, body) = (
-        std::mem::take(&mut script.headers),
-        std::mem::take(&mut script.body),
-    );
+    let (headers, body) = (std::mem::take(&mut script.headers), std::mem::take(&mut script.body));
     let mut response = whole(status, body.clone());
     *response.headers_mut() = headers;
     if script.streams() {
@@ -184,11 +179,8 @@ async fn answer(state: Arc<State>, mut request: Request<Incoming>) -> Result<Res
 }
 
 fn whole(status: StatusCode, body: impl Into<Bytes>) -> Response<Body> {
-    let mut response = Response::new(
-        Full::new(body.into())
-            .map_err(anyhow::Error::from)
-            .boxed_unsync(),
-    );
+    let mut response =
+        Response::new(Full::new(body.into()).map_err(anyhow::Error::from).boxed_unsync());
     *response.status_mut() = status;
     response
 }
@@ -200,9 +192,7 @@ fn upgrade(request: Request<Incoming>, protocol: HeaderValue) -> Response<Body> 
         anyhow::Ok(tokio::io::copy(&mut reader, &mut writer).await?)
     });
     let mut response = whole(StatusCode::SWITCHING_PROTOCOLS, "");
-    response
-        .headers_mut()
-        .insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
     response.headers_mut().insert(UPGRADE, protocol);
     response
 }

@@ -54,11 +54,7 @@ impl Script {
             reset: field(request, RESET, phase)?,
             headers: pairs(request, HEADER)?,
             trailers: pairs(request, TRAILER)?,
-            body: if request.contains_key(ECHO) {
-                echo(request)
-            } else {
-                b"ok\n".to_vec()
-            },
+            body: if request.contains_key(ECHO) { echo(request) } else { b"ok\n".to_vec() },
         })
     }
 
@@ -78,11 +74,7 @@ fn field<T>(request: &HeaderMap, name: &str, parse: fn(&str) -> Option<T>) -> Re
     request
         .get(name)
         .map(|value| {
-            value
-                .to_str()
-                .ok()
-                .and_then(parse)
-                .with_context(|| format!("bad {name}: {value:?}"))
+            value.to_str().ok().and_then(parse).with_context(|| format!("bad {name}: {value:?}"))
         })
         .transpose()
 }
@@ -99,12 +91,7 @@ pub fn kind_text(kind: Kind) -> String {
 
 fn kind(text: &str) -> Option<Kind> {
     let (name, number) = text.split_once(' ').unwrap_or((text, ""));
-    let number = || {
-        number
-            .parse()
-            .ok()
-            .filter(|number| (0.0..=1000.0).contains(number))
-    };
+    let number = || number.parse().ok().filter(|number| (0.0..=1000.0).contains(number));
     match name {
         "normal" => Some(Kind::Normal),
         "fails" => Some(Kind::Fails),

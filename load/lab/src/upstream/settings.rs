@@ -19,26 +19,15 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self {
-            workers: 12,
-            service_ms: 20.0,
-            error_share: 0.0,
-            queue_bound: None,
-        }
+        Self { workers: 12, service_ms: 20.0, error_share: 0.0, queue_bound: None }
     }
 }
 
 impl Settings {
     pub(super) fn service(self) -> Result<Service> {
         ensure!(self.workers > 0, "workers must be at least 1");
-        ensure!(
-            (0.0..=60_000.0).contains(&self.service_ms),
-            "service_ms must be from 0 to 60000"
-        );
-        ensure!(
-            (0.0..=1.0).contains(&self.error_share),
-            "error_share must be from 0 to 1"
-        );
+        ensure!((0.0..=60_000.0).contains(&self.service_ms), "service_ms must be from 0 to 60000");
+        ensure!((0.0..=1.0).contains(&self.error_share), "error_share must be from 0 to 1");
         Ok(Service::steady(Phase {
             error_share: self.error_share,
             queue_bound: self.queue_bound,

@@ -22,10 +22,7 @@ const DURATION: f64 = 36.0;
 const DISTURBED: Range<f64> = 8.0..24.0;
 /// 600 requests a second.
 const HEALTHY: Phase = Phase::healthy(12, 0.02);
-const SLOW: Phase = Phase {
-    service_time: 0.06,
-    ..HEALTHY
-};
+const SLOW: Phase = Phase { service_time: 0.06, ..HEALTHY };
 
 /// The usual mix, 390 requests a second, on a healthy upstream.
 fn usual(name: &str, about: &str) -> Scenario {
@@ -39,11 +36,7 @@ fn usual(name: &str, about: &str) -> Scenario {
             Group::new(Role::Quiet, 30, Curve::flat(4.0)),
         ],
         service: Service::steady(HEALTHY),
-        scoring: Scoring {
-            from: DISTURBED.start,
-            window: 4.0,
-            in_time: 0.3,
-        },
+        scoring: Scoring { from: DISTURBED.start, window: 4.0, in_time: 0.3 },
         numbers: Some(Numbers {
             quota: 50.0,
             quota_burst: 100,
@@ -77,26 +70,16 @@ impl Scenario {
 
     /// The upstream is in `phase` while disturbed.
     fn suffering(self, phase: Phase) -> Self {
-        Self {
-            service: Service::pulse(HEALTHY, phase, &self.disturbed),
-            ..self
-        }
+        Self { service: Service::pulse(HEALTHY, phase, &self.disturbed), ..self }
     }
 
     /// Replaces the clients: `heavy` heavy ones and 30 quiet, each at a `(calm, disturbed)` rate.
     fn demand(self, heavy: usize, heavy_rate: (f64, f64), quiet_rate: (f64, f64)) -> Self {
         let group = |role, clients, (calm, disturbed)| {
-            Group::new(
-                role,
-                clients,
-                Curve::pulse(calm, disturbed, &self.disturbed),
-            )
+            Group::new(role, clients, Curve::pulse(calm, disturbed, &self.disturbed))
         };
         Self {
-            groups: vec![
-                group(Role::Heavy, heavy, heavy_rate),
-                group(Role::Quiet, 30, quiet_rate),
-            ],
+            groups: vec![group(Role::Heavy, heavy, heavy_rate), group(Role::Quiet, 30, quiet_rate)],
             ..self
         }
     }
@@ -111,10 +94,7 @@ fn while_disturbed(rate: f64) -> Curve {
 }
 
 fn unscored(clients: usize, rate: Curve, path: &'static str, kind: Kind) -> Group {
-    Group {
-        calls: vec![Call::unscored(path, kind)],
-        ..Group::new(Role::Heavy, clients, rate)
-    }
+    Group { calls: vec![Call::unscored(path, kind)], ..Group::new(Role::Heavy, clients, rate) }
 }
 
 fn long_polls(clients: usize, rate: Curve, path: &'static str) -> Group {

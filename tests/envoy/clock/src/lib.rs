@@ -12,10 +12,7 @@ pub unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::
     unsafe {
         let result = libc::syscall(libc::SYS_clock_gettime, clock, time);
         if result == 0 && clock == libc::CLOCK_REALTIME {
-            let (path, mut file) = (
-                libc::getenv(c"CLOCK_JUMP_FILE".as_ptr()),
-                std::mem::zeroed(),
-            );
+            let (path, mut file) = (libc::getenv(c"CLOCK_JUMP_FILE".as_ptr()), std::mem::zeroed());
             if !path.is_null() && libc::stat(path, &mut file) == 0 {
                 (*time).tv_sec += file.st_size * 86_400;
             }

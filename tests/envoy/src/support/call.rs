@@ -30,9 +30,7 @@ impl Call {
     /// Adds a header, even one that is already there.
     pub fn with(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
         let name: HeaderName = name.parse().unwrap();
-        self.0
-            .headers_mut()
-            .append(name, HeaderValue::from_bytes(value.as_ref()).unwrap());
+        self.0.headers_mut().append(name, HeaderValue::from_bytes(value.as_ref()).unwrap());
         self
     }
 

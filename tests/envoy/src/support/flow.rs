@@ -50,19 +50,13 @@ impl Flow {
                 requests.spawn(async move {
                     let sent = Instant::now();
                     let reply = timeout(CLIENT_TIMEOUT, client.send(request)).await;
-                    let status = reply
-                        .ok()
-                        .and_then(Result::ok)
-                        .map_or(0, |reply| reply.status());
+                    let status = reply.ok().and_then(Result::ok).map_or(0, |reply| reply.status());
                     log.lock().unwrap()[index] = Some((status, sent.elapsed().as_secs_f64()));
                 });
                 while requests.try_join_next().is_some() {}
             }
         };
-        Self {
-            answers,
-            _sender: JoinSet::from_iter([sender]),
-        }
+        Self { answers, _sender: JoinSet::from_iter([sender]) }
     }
 
     pub fn sent(&self) -> usize {

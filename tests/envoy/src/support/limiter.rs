@@ -40,9 +40,7 @@ impl Limiter {
         let codes = stream::iter(0..count).map(async |index| self.code(&call(index)).await);
         codes
             .buffer_unordered(40)
-            .try_fold(0, async |admitted, code| {
-                Ok(admitted + usize::from(code != 429))
-            })
+            .try_fold(0, async |admitted, code| Ok(admitted + usize::from(code != 429)))
             .await
     }
 
@@ -62,15 +60,11 @@ impl Limiter {
 
     /// A flow shared evenly by ten clients, each of whose calls goes through `shape`.
     pub fn crowd(&self, rate: f64, shape: impl Fn(Call) -> Call + Send + 'static) -> Flow {
-        self.flow(rate, move |index| {
-            shape(by(format!("crowd-{}", index % 10)))
-        })
+        self.flow(rate, move |index| shape(by(format!("crowd-{}", index % 10))))
     }
 
     pub async fn status_page(&self) -> Result<Reply> {
-        Client::new(self.envoy.address(STATUS))
-            .send(nobody().request())
-            .await
+        Client::new(self.envoy.address(STATUS)).send(nobody().request()).await
     }
 
     /// Empty until the limiter has announced itself.
@@ -85,10 +79,7 @@ impl Limiter {
 
     pub async fn cluster(&self, name: &str) -> Result<UpstreamStatus> {
         let upstreams = self.status().await?.upstreams;
-        Ok(upstreams
-            .into_iter()
-            .find(|upstream| upstream.cluster == name)
-            .unwrap_or_default())
+        Ok(upstreams.into_iter().find(|upstream| upstream.cluster == name).unwrap_or_default())
     }
 
     /// Waits until the status of the cluster [`UPSTREAM`] is as wanted.
@@ -97,12 +88,8 @@ impl Limiter {
         what: &str,
         holds: impl Fn(&UpstreamStatus) -> bool,
     ) -> Result<UpstreamStatus> {
-        until(
-            &format!("{what} in {}", self.name),
-            async || self.cluster(UPSTREAM).await,
-            holds,
-        )
-        .await
+        until(&format!("{what} in {}", self.name), async || self.cluster(UPSTREAM).await, holds)
+            .await
     }
 
     /// A metric by the name that follows the limiter's. One that does not exist reads as zero.
@@ -113,12 +100,7 @@ impl Limiter {
 
     pub async fn reaches(&self, metric: &str, holds: impl Fn(u64) -> bool) -> Result<u64> {
         let what = format!("{metric} of {}", self.name);
-        until(
-            &what,
-            async || self.metric(metric).await,
-            |value| holds(*value),
-        )
-        .await
+        until(&what, async || self.metric(metric).await, |value| holds(*value)).await
     }
 
     pub async fn ceiling(&self) -> Result<u64> {
@@ -126,10 +108,7 @@ impl Limiter {
     }
 
     pub async fn ceiling_reaches(&self, holds: impl Fn(u64) -> bool) -> Result<u64> {
-        self.reaches("upstream.upstream.ceiling", |ceiling| {
-            ceiling > 0 && holds(ceiling)
-        })
-        .await
+        self.reaches("upstream.upstream.ceiling", |ceiling| ceiling > 0 && holds(ceiling)).await
     }
 
     /// Waits for a decision's counter, which at high rates moves only on a worker's tick.
@@ -151,17 +130,14 @@ impl Limiter {
         reason: &str,
         exactly: u64,
     ) -> Result<()> {
-        let count = self
-            .counts_at_least(rule, decision, reason, exactly)
-            .await?;
+        let count = self.counts_at_least(rule, decision, reason, exactly).await?;
         assert_eq!(count, exactly, "{}: {rule} {decision} {reason}", self.name);
         Ok(())
     }
 
     /// Waits for the fault's counter, and checks that exactly one log line has `text`.
     pub async fn reports(&self, fault: &str, text: &str) -> Result<()> {
-        self.reaches(&format!("fault.{fault}.faults"), |count| count > 0)
-            .await?;
+        self.reaches(&format!("fault.{fault}.faults"), |count| count > 0).await?;
         let own = format!("tidegate {}: ", self.name);
         let count = async || {
             Ok(self
@@ -171,21 +147,14 @@ impl Limiter {
                 .filter(|line| line.contains(&own) && line.contains(text))
                 .count())
         };
-        assert_eq!(
-            until(text, count, |lines| *lines > 0).await?,
-            1,
-            "log lines with {text:?}"
-        );
+        assert_eq!(until(text, count, |lines| *lines > 0).await?, 1, "log lines with {text:?}");
         Ok(())
     }
 
     /// The faults counted so far, but for `service_lost`: compiling a module on a busy machine
     /// holds up Envoy's main thread for longer than the lease lasts.
     pub async fn faults(&self) -> Result<Vec<String>> {
-        let counters = self
-            .envoy
-            .stats(&format!("limiter.{}.fault.", self.name))
-            .await?;
+        let counters = self.envoy.stats(&format!("limiter.{}.fault.", self.name)).await?;
         Ok(counters
             .into_iter()
             .filter(|(name, count)| *count > 0 && !name.contains("service_lost"))
@@ -196,15 +165,10 @@ impl Limiter {
     /// Waits until `who`, `service` or `filter`, holds the lease.
     pub async fn is_run_by(&self, who: &str) -> Result<()> {
         let read = async || Ok(self.status().await?.controller);
-        until(who, read, |controller| {
-            controller.run_by == who && controller.age < 1.0
-        })
-        .await?;
-        self.reaches("controller_is_service", |flag| {
-            (flag == 1) == (who == "service")
-        })
-        .await
-        .map(drop)
+        until(who, read, |controller| controller.run_by == who && controller.age < 1.0).await?;
+        self.reaches("controller_is_service", |flag| (flag == 1) == (who == "service"))
+            .await
+            .map(drop)
     }
 
     /// Shows that some controller is at work on a [`restless`] limiter, in both directions.
@@ -215,18 +179,13 @@ impl Limiter {
 
     /// Fails requests until a [`restless`] ceiling is at its floor.
     pub async fn sink(&self) -> Result<()> {
-        let _failing = self.flow(50.0, |_| {
-            by(fastrand::u64(..).to_string()).with(script::STATUS, "500")
-        });
-        self.ceiling_reaches(|ceiling| ceiling == 200)
-            .await
-            .map(drop)
+        let _failing =
+            self.flow(50.0, |_| by(fastrand::u64(..).to_string()).with(script::STATUS, "500"));
+        self.ceiling_reaches(|ceiling| ceiling == 200).await.map(drop)
     }
 
     pub async fn rise(&self) -> Result<()> {
         let _healthy = self.flow(50.0, |_| by(fastrand::u64(..).to_string()));
-        self.ceiling_reaches(|ceiling| ceiling == 1000)
-            .await
-            .map(drop)
+        self.ceiling_reaches(|ceiling| ceiling == 1000).await.map(drop)
     }
 }

@@ -42,19 +42,12 @@ pub fn restless() -> Value {
         "policy": "step", "interval": "300ms", "min_samples": 3, "latency_p95": "5s",
         "tighten": 0.2, "relax": 5, "healthy_intervals": 1,
     });
-    merge(
-        allowing(3),
-        json!({"ceiling": {"min": 200, "max": 1000}, "adapt": adapt}),
-    )
+    merge(allowing(3), json!({"ceiling": {"min": 200, "max": 1000}, "adapt": adapt}))
 }
 
 /// An upstream that serves `workers` requests every `service_ms`.
 pub fn serving(workers: usize, service_ms: f64) -> Settings {
-    Settings {
-        workers,
-        service_ms,
-        ..Settings::default()
-    }
+    Settings { workers, service_ms, ..Settings::default() }
 }
 
 pub async fn pause(seconds: f64) {
@@ -73,10 +66,7 @@ pub async fn until<T: Debug>(
         if holds(&value) {
             return Ok(value);
         }
-        assert!(
-            began.elapsed() < PATIENCE,
-            "waiting for {what}; last saw {value:?}"
-        );
+        assert!(began.elapsed() < PATIENCE, "waiting for {what}; last saw {value:?}");
         pause(0.03).await;
     }
 }

@@ -38,10 +38,7 @@ impl Setup {
             .listener(Listener::new(STATUS).filters([status.name(STATUS).filter()]))
             .cluster(config::cluster(UPSTREAM, upstream.address()))
             .admin_cluster();
-        Ok(Self {
-            bootstrap,
-            upstream,
-        })
+        Ok(Self { bootstrap, upstream })
     }
 
     /// A limiter on a listener of the same name, in front of [`UPSTREAM`].
@@ -74,10 +71,7 @@ impl Setup {
     }
 
     pub fn edit(self, edit: impl FnOnce(Bootstrap) -> Bootstrap) -> Self {
-        Self {
-            bootstrap: edit(self.bootstrap),
-            ..self
-        }
+        Self { bootstrap: edit(self.bootstrap), ..self }
     }
 
     pub async fn start(self) -> Result<Proxy> {
@@ -113,23 +107,12 @@ impl Proxy {
     }
 
     pub fn lines(&self, text: &str) -> Vec<String> {
-        self.envoy
-            .log()
-            .lines()
-            .filter(|line| line.contains(text))
-            .map(Into::into)
-            .collect()
+        self.envoy.log().lines().filter(|line| line.contains(text)).map(Into::into).collect()
     }
 
     /// Waits for a log line that contains `text`.
     pub async fn logged(&self, text: &str) -> Result<String> {
-        Ok(until(
-            text,
-            async || Ok(self.lines(text)),
-            |lines| !lines.is_empty(),
-        )
-        .await?
-        .remove(0))
+        Ok(until(text, async || Ok(self.lines(text)), |lines| !lines.is_empty()).await?.remove(0))
     }
 
     /// The bytes on Envoy's heap, which holds the shared data but not the VMs' own memory.
@@ -142,13 +125,9 @@ impl Proxy {
 
     /// Waits until the upstream holds exactly `count` requests paused.
     pub async fn holding(&self, count: u64) -> Result<()> {
-        until(
-            "paused requests",
-            async || Ok(self.upstream.paused()),
-            |held| *held == count,
-        )
-        .await
-        .map(drop)
+        until("paused requests", async || Ok(self.upstream.paused()), |held| *held == count)
+            .await
+            .map(drop)
     }
 }
 

@@ -24,10 +24,7 @@ pub struct Xds {
 impl Xds {
     /// Adds the listener [`LIVE`] to `setup`, at first with `plugin`.
     pub fn attach(setup: Setup, channel: Channel, plugin: Plugin) -> Result<(Setup, Self)> {
-        let xds = Self {
-            channel,
-            dir: tempfile::tempdir()?,
-        };
+        let xds = Self { channel, dir: tempfile::tempdir()? };
         xds.write(plugin)?;
         let source = json!({"path_config_source": {"path": xds.path()}});
         let setup = match channel {
@@ -58,12 +55,7 @@ impl Xds {
         let before = counts().await?;
         self.write(plugin)?;
         let after = until("Envoy to read the update", counts, |after| *after != before).await?;
-        let warming = async || {
-            proxy
-                .envoy
-                .stat("listener_manager.total_listeners_warming")
-                .await
-        };
+        let warming = async || proxy.envoy.stat("listener_manager.total_listeners_warming").await;
         until("the listener to warm", warming, |count| *count == Some(0)).await?;
         Ok(after[0] > before[0])
     }
@@ -76,9 +68,8 @@ impl Xds {
         let filter = plugin.name(LIVE).filter();
         let resource = match self.channel {
             Channel::Lds => {
-                let listener = Listener::new(LIVE)
-                    .filters([filter])
-                    .route(config::route("/", UPSTREAM));
+                let listener =
+                    Listener::new(LIVE).filters([filter]).route(config::route("/", UPSTREAM));
                 typed("envoy.config.listener.v3.Listener", listener.into())
             }
             Channel::Ecds => typed(

@@ -20,9 +20,7 @@ async fn start_as(
     cluster: &Value,
 ) -> Result<Replica> {
     let log_in = |plugin: tidegate_lab::config::Plugin| {
-        plugin
-            .env("TIDEGATE_REDIS_USERNAME", user)
-            .env("TIDEGATE_REDIS_PASSWORD", password)
+        plugin.env("TIDEGATE_REDIS_USERNAME", user).env("TIDEGATE_REDIS_PASSWORD", password)
     };
     Replica::start(
         bootstrap(&patient(40), upstream.address(), true, log_in).cluster(cluster.clone()),
@@ -57,18 +55,12 @@ async fn an_acl_user_syncs_over_tls(kind: Kind) -> Result<()> {
     let store = Store::start_with(kind, &tls).await?;
 
     let manual = std::fs::read_to_string(repository_path("docs/fleet.md"))?;
-    let documented = manual
-        .lines()
-        .find(|line| line.starts_with("ACL SETUSER"))
-        .unwrap();
+    let documented = manual.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
     store.run(&documented.replace("PASSWORD", PASSWORD))?;
     store.run("CONFIG SET requirepass for-the-default-user")?;
     let context =
         json!({"common_tls_context": {"validation_context": {"trusted_ca": {"filename": cert}}}});
-    let context = typed(
-        "envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext",
-        context,
-    );
+    let context = typed("envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext", context);
     let socket = json!({"transport_socket": {"name": "envoy.transport_sockets.tls", "typed_config": context}});
     let cluster = merge(redis_cluster(port.address())?, socket);
     let (named, default) = tokio::try_join!(
@@ -84,17 +76,9 @@ async fn an_acl_user_syncs_over_tls(kind: Kind) -> Result<()> {
 #[tokio::test]
 async fn a_wrong_password_is_named_but_never_shown() -> Result<()> {
     let store = Store::start_with(Kind::Valkey, &["--requirepass", "another"]).await?;
-    let replica = start_as(
-        "",
-        PASSWORD,
-        &Upstream::instant()?,
-        &redis_cluster(store.address())?,
-    )
-    .await?;
-    replica
-        .envoy
-        .log_line("it refused the user or password")
-        .await?;
+    let replica =
+        start_as("", PASSWORD, &Upstream::instant()?, &redis_cluster(store.address())?).await?;
+    replica.envoy.log_line("it refused the user or password").await?;
     assert!(!format!("{} {:?}", replica.envoy.log(), replica.fleet().await?).contains(PASSWORD));
     Ok(())
 }
@@ -109,12 +93,8 @@ async fn the_shipped_envoy_config_syncs() -> Result<()> {
     ];
     let mut config = shipped("envoy.yaml", &moves)?.remove(0);
     config["static_resources"]["listeners"][0]["enable_reuse_port"] = json!(false);
-    let replica = Replica::start(
-        Bootstrap::default()
-            .with(config)
-            .env("TIDEGATE_SECRET", SECRET),
-    )
-    .await?;
+    let replica =
+        Replica::start(Bootstrap::default().with(config).env("TIDEGATE_SECRET", SECRET)).await?;
     replica.synced().await?;
     assert_eq!(replica.admitted("ann", 1).await?, 1);
     replica.envoy.ensure_tidegate_ran().await
@@ -123,19 +103,12 @@ async fn the_shipped_envoy_config_syncs() -> Result<()> {
 #[tokio::test]
 async fn the_istio_manifests_cluster_and_config_sync() -> Result<()> {
     let (store, upstream) = (Store::start(Kind::Valkey).await?, Upstream::instant()?);
-    let manifests = shipped(
-        "istio.yaml",
-        &[("valkey.tidegate.svc.cluster.local", 6379, store.address())],
-    )?;
+    let manifests =
+        shipped("istio.yaml", &[("valkey.tidegate.svc.cluster.local", 6379, store.address())])?;
     let cluster = manifests[0]["spec"]["configPatches"][0]["patch"]["value"].clone();
-    let proxy = bootstrap(
-        &manifests[1]["spec"]["pluginConfig"],
-        upstream.address(),
-        false,
-        |plugin| plugin,
-    );
-    Replica::start(proxy.cluster(cluster))
-        .await?
-        .until("a sync", |fleet| fleet.connected)
-        .await
+    let proxy =
+        bootstrap(&manifests[1]["spec"]["pluginConfig"], upstream.address(), false, |plugin| {
+            plugin
+        });
+    Replica::start(proxy.cluster(cluster)).await?.until("a sync", |fleet| fleet.connected).await
 }

@@ -7,10 +7,7 @@ use std::ops::RangeInclusive;
 use tidegate_fleet_tests::{CAP_KEY, Kind, Replica, Store, limiter};
 use tidegate_lab::{Port, Upstream, eventually};
 
-with_each_store!(
-    one_quota_outlasts_a_replica,
-    no_failure_of_the_store_fails_a_request
-);
+with_each_store!(one_quota_outlasts_a_replica, no_failure_of_the_store_fails_a_request);
 
 /// A busy machine must not pass for a slow store.
 pub fn patient(count: u32) -> serde_json::Value {
@@ -44,11 +41,8 @@ async fn one_quota_outlasts_a_replica(kind: Kind) -> Result<()> {
 }
 
 async fn no_failure_of_the_store_fails_a_request(kind: Kind) -> Result<()> {
-    let (mut store, upstream, nowhere) = (
-        Store::start(kind).await?,
-        Upstream::instant()?,
-        Port::reserve()?,
-    );
+    let (mut store, upstream, nowhere) =
+        (Store::start(kind).await?, Upstream::instant()?, Port::reserve()?);
     let config = limiter(daily_quota(40));
     let replica = Replica::join(&config, upstream.address(), store.address(), true).await?;
     let mut clients = (0..).map(|client: u32| client.to_string());
@@ -70,16 +64,8 @@ async fn no_failure_of_the_store_fails_a_request(kind: Kind) -> Result<()> {
     let follow = format!("REPLICAOF 127.0.0.1 {}", nowhere.address().port());
     for (harm, problem, cure) in [
         (follow.as_str(), "it is read-only", "REPLICAOF NO ONE"),
-        (
-            "CONFIG SET maxmemory 1",
-            "it is out of memory",
-            "CONFIG SET maxmemory 0",
-        ),
-        (
-            "CLIENT PAUSE 600000 WRITE",
-            "no answer in time",
-            "CLIENT UNPAUSE",
-        ),
+        ("CONFIG SET maxmemory 1", "it is out of memory", "CONFIG SET maxmemory 0"),
+        ("CLIENT PAUSE 600000 WRITE", "no answer in time", "CLIENT UNPAUSE"),
     ] {
         store.run(harm)?;
         assert_shows(Some(problem)).await?;
@@ -102,12 +88,7 @@ async fn a_cluster_that_does_not_exist_leaves_the_configured_split() -> Result<(
     let replica = Replica::join(&config, upstream.address(), nowhere.address(), false).await?;
     let mut clients = 0..;
     let split = async || {
-        (replica
-            .admitted(&format!("{:?}", clients.next()), 20)
-            .await
-            .ok()?
-            == 10)
-            .then_some(())
+        (replica.admitted(&format!("{:?}", clients.next()), 20).await.ok()? == 10).then_some(())
     };
     eventually("a quarter of the quota", split).await?;
     replica.envoy.ensure_tidegate_ran().await

@@ -50,10 +50,7 @@ fn daily_quota(count: u32) -> Value {
 fn assert_admits(sim: &mut Sim, flow: &Flow, seconds: f64, rate: f64, tolerance: f64) {
     let tally = sim.run(seconds, std::slice::from_ref(flow)).unwrap()[0];
     let admitted = f64::from(tally.admitted) / seconds;
-    assert!(
-        (admitted / rate - 1.0).abs() <= tolerance,
-        "admitted {admitted}/s, not {rate}/s"
-    );
+    assert!((admitted / rate - 1.0).abs() <= tolerance, "admitted {admitted}/s, not {rate}/s");
 }
 
 /// With a daily quota of 40, shows that what a client spends at `first` is gone at `second`.

@@ -31,13 +31,7 @@ async fn a_new_client_gets_an_even_split() -> Result<()> {
     sim.set_network(Network::Cut);
     sim.run(2.0, &[])?;
     assert_eq!(sim.burst(1, "ann", 100), 34);
-    assert_admits(
-        &mut sim,
-        &Flow::new("ann", 160.0, &[0, 1, 0]),
-        10.0,
-        50.0 / 3.0,
-        0.03,
-    );
+    assert_admits(&mut sim, &Flow::new("ann", 160.0, &[0, 1, 0]), 10.0, 50.0 / 3.0, 0.03);
     Ok(())
 }
 

@@ -17,11 +17,8 @@ async fn a_heavy_client_gets_its_rate_however_it_is_spread(kind: Kind) -> Result
         (50.0, 5, 160.0, &[6, 3, 1]),
         (500.0, 50, 1600.0, UNEVEN),
     ] {
-        let mut sim = Sim::new(
-            &store,
-            &limiter(json!({"client": {"rate": rate, "burst": burst}})),
-            3,
-        )?;
+        let mut sim =
+            Sim::new(&store, &limiter(json!({"client": {"rate": rate, "burst": burst}})), 3)?;
         let flow = Flow::new("ann", demand, spread);
         sim.run(6.0, std::slice::from_ref(&flow))?;
         assert_admits(&mut sim, &flow, 10.0, rate, 0.03);
@@ -34,22 +31,13 @@ async fn a_client_under_its_quota_is_never_refused_wherever_it_jumps() -> Result
     let store = Store::start(Kind::Valkey).await?;
     let mut random = fastrand::Rng::with_seed(1);
     for (rate, burst) in [(50.0, 100), (50.0, 2), (1000.0, 10), (2.0, 20)] {
-        let mut sim = Sim::new(
-            &store,
-            &limiter(json!({"client": {"rate": rate, "burst": burst}})),
-            3,
-        )?;
+        let mut sim =
+            Sim::new(&store, &limiter(json!({"client": {"rate": rate, "burst": burst}})), 3)?;
         for _ in 0..12 {
             let mut spread = [(); 3].map(|()| random.usize(..2) * random.usize(..10));
             spread[random.usize(..3)] += 1;
-            let tally = sim.run(
-                0.6 + random.f64(),
-                &[Flow::new("ann", 0.98 * rate, &spread)],
-            )?[0];
-            assert!(
-                tally.admitted > 0 && tally.refused == 0,
-                "{rate}/s, {spread:?}: {tally:?}"
-            );
+            let tally = sim.run(0.6 + random.f64(), &[Flow::new("ann", 0.98 * rate, &spread)])?[0];
+            assert!(tally.admitted > 0 && tally.refused == 0, "{rate}/s, {spread:?}: {tally:?}");
         }
     }
     Ok(())
@@ -116,10 +104,7 @@ async fn calls_do_not_grow_with_requests() -> Result<()> {
         anyhow::Ok((sim.calls, sim.longest_call))
     };
     let (light, heavy) = (traffic(300.0)?, traffic(6000.0)?);
-    assert!(
-        heavy.0 <= light.0 + 6 && heavy.1 == light.1,
-        "{light:?} {heavy:?}"
-    );
+    assert!(heavy.0 <= light.0 + 6 && heavy.1 == light.1, "{light:?} {heavy:?}");
     Ok(())
 }
 

@@ -14,9 +14,7 @@ async fn limits_subjects_and_lets_browsers_read_why(proxy: &Proxy) -> Result<()>
 async fn an_istio_gateway_limits_either_way() -> Result<()> {
     let upstream = Upstream::instant()?;
     for file in ["wasmplugin-gateway", "envoyfilter-gateway"] {
-        let proxy = istio(Workload::Gateway, &[file])?
-            .start(upstream.address())
-            .await?;
+        let proxy = istio(Workload::Gateway, &[file])?.start(upstream.address()).await?;
         limits_subjects_and_lets_browsers_read_why(&proxy).await?;
     }
     Ok(())
@@ -25,9 +23,8 @@ async fn an_istio_gateway_limits_either_way() -> Result<()> {
 #[tokio::test]
 async fn a_waypoint_limits() -> Result<()> {
     let upstream = Upstream::instant()?;
-    let proxy = istio(Workload::Waypoint, &["wasmplugin-waypoint"])?
-        .start(upstream.address())
-        .await?;
+    let proxy =
+        istio(Workload::Waypoint, &["wasmplugin-waypoint"])?.start(upstream.address()).await?;
     exhaust_a_quota(&proxy, 200).await.map(drop)
 }
 

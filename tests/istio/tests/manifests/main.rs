@@ -52,9 +52,7 @@ fn output(command: &mut Command) -> Result<Vec<u8>> {
 
 /// The command line, which `make test-istio` builds first.
 fn tidegate(args: &[&str]) -> Result<String> {
-    let program = std::env::current_exe()?
-        .with_file_name("")
-        .with_file_name("tidegate");
+    let program = std::env::current_exe()?.with_file_name("").with_file_name("tidegate");
     let printed = output(Command::new(program).args(args))?;
     Ok(String::from_utf8(printed)?)
 }
@@ -68,10 +66,7 @@ fn check_finds_nothing_to_warn_of() -> Result<()> {
             if std::fs::read_to_string(&path).is_ok_and(|text| text.to_lowercase().contains("wasm"))
             {
                 let said = tidegate(&["check", &path.to_string_lossy()])?;
-                assert!(
-                    said.contains(": valid") && !said.contains("warning"),
-                    "{said}"
-                );
+                assert!(said.contains(": valid") && !said.contains("warning"), "{said}");
                 checked += 1;
             }
         }

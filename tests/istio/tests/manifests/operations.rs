@@ -24,61 +24,36 @@ async fn is_observable(proxy: &Proxy, limiter: &str, cluster: &str, run_by: &str
     })
     .await?;
     let table = tidegate(&["status", &proxy.envoy.address(STATUS).to_string()])?;
-    assert!(
-        table.contains(&format!("Limiter {limiter}")) && table.contains(cluster),
-        "{table}"
-    );
+    assert!(table.contains(&format!("Limiter {limiter}")) && table.contains(cluster), "{table}");
 
     let metrics = proxy.metrics().await?;
     let limiter = format!("limiter=\"{limiter}\"");
     for parts in [
-        [
-            "tidegate_requests{",
-            "rule=\"default\"",
-            "decision=\"",
-            "reason=\"",
-        ]
-        .as_slice(),
+        ["tidegate_requests{", "rule=\"default\"", "decision=\"", "reason=\""].as_slice(),
         &["tidegate_ceiling{", &format!("upstream=\"{cluster}\"")],
     ] {
         let is_it =
             |line: &str| line.contains(&limiter) && parts.iter().all(|part| line.contains(part));
         assert!(metrics.lines().any(is_it), "no {parts:?} in:\n{metrics}");
     }
-    assert!(
-        !metrics.contains("tidegate_limiter_"),
-        "a label is left in a name:\n{metrics}"
-    );
+    assert!(!metrics.contains("tidegate_limiter_"), "a label is left in a name:\n{metrics}");
     Ok(())
 }
 
 #[tokio::test]
 async fn a_sidecar_runs_the_service_and_reads_istios_stats() -> Result<()> {
     let upstream = Upstream::instant()?;
-    let files = [
-        "envoyfilter-sidecar",
-        "status",
-        "controller",
-        "patches/sidecar",
-    ];
-    let proxy = istio(Workload::Sidecar, &files)?
-        .start(upstream.address())
-        .await?;
+    let files = ["envoyfilter-sidecar", "status", "controller", "patches/sidecar"];
+    let proxy = istio(Workload::Sidecar, &files)?.start(upstream.address()).await?;
     is_observable(&proxy, "inbound", Workload::Sidecar.cluster(), "service").await?;
     // Health checks are never sampled, so only Envoy's own stats can tell of these failures.
     eventually("errors in the status view", async || {
         for _ in 0..20 {
-            proxy
-                .get("/healthz", &[(script::STATUS, "503")])
-                .await
-                .ok()?;
+            proxy.get("/healthz", &[(script::STATUS, "503")]).await.ok()?;
         }
         let view = proxy.status().await.ok()?;
         let signals = &view["limiters"][0]["upstreams"][0]["signals"];
-        assert!(
-            signals["saturation"].is_null(),
-            "Istio's breaker limits mean nothing"
-        );
+        assert!(signals["saturation"].is_null(), "Istio's breaker limits mean nothing");
         (signals["error_rate"].as_f64()? > 0.5).then_some(())
     })
     .await
@@ -94,12 +69,7 @@ async fn without_the_patch_a_filter_controls_and_the_log_names_the_matcher() -> 
         view["controller"]["run_by"] == "filter" && proxy.envoy.log().contains("proxyStatsMatcher")
     })
     .await?;
-    assert!(
-        proxy
-            .metrics()
-            .await?
-            .contains("tidegate_limiter_inbound_rule_default_decision_")
-    );
+    assert!(proxy.metrics().await?.contains("tidegate_limiter_inbound_rule_default_decision_"));
     Ok(())
 }
 
@@ -107,9 +77,7 @@ async fn without_the_patch_a_filter_controls_and_the_log_names_the_matcher() -> 
 async fn a_wasm_plugin_shares_the_service_and_the_view() -> Result<()> {
     let upstream = Upstream::instant()?;
     let files = ["wasmplugin-gateway", "status", "controller"];
-    let proxy = istio(Workload::Gateway, &files)?
-        .start(upstream.address())
-        .await?;
+    let proxy = istio(Workload::Gateway, &files)?.start(upstream.address()).await?;
     is_observable(&proxy, "gateway", Workload::Gateway.cluster(), "service").await
 }
 
@@ -127,19 +95,14 @@ fn the_patches_mount_what_the_controller_loads() -> Result<()> {
     let name = &documents(&controller)?[0]["metadata"]["name"];
     let template = |file| anyhow::Ok(documents(&shipped(file))?[0]["spec"]["template"].take());
     let loads_from = |mount: &Value| {
-        controller.contains(&format!(
-            "\"{}/tidegate.wasm\"",
-            mount["mountPath"].as_str().unwrap()
-        ))
+        controller.contains(&format!("\"{}/tidegate.wasm\"", mount["mountPath"].as_str().unwrap()))
     };
 
     let annotations = &template("istio/patches/sidecar.yaml")?["metadata"]["annotations"];
     let json = |key: &str| serde_json::from_str::<Value>(annotations[key].as_str().unwrap());
     assert_eq!(&annotations["sidecar.istio.io/bootstrapOverride"], name);
     assert!(json("sidecar.istio.io/userVolume")?["tidegate-module"]["configMap"].is_object());
-    assert!(loads_from(
-        &json("sidecar.istio.io/userVolumeMount")?["tidegate-module"]
-    ));
+    assert!(loads_from(&json("sidecar.istio.io/userVolumeMount")?["tidegate-module"]));
 
     let pod = &template("istio/patches/gateway.yaml")?["spec"];
     assert_eq!(&pod["volumes"][0]["configMap"]["name"], name);

@@ -13,9 +13,7 @@ const EITHER_WAY: [&str; 2] = ["wasmplugin-sidecar", "envoyfilter-sidecar"];
 async fn limits_verified_subjects_and_stops_their_retries() -> Result<()> {
     let upstream = Upstream::instant()?;
     for file in EITHER_WAY {
-        let proxy = istio(Workload::Sidecar, &[file])?
-            .start(upstream.address())
-            .await?;
+        let proxy = istio(Workload::Sidecar, &[file])?.start(upstream.address()).await?;
         let rejection = exhaust_a_quota(&proxy, 200).await?;
         assert!(rejection.header("x-envoy-ratelimited").is_some());
     }
@@ -32,10 +30,8 @@ async fn traffic_flows_when_the_module_cannot_be_fetched() -> Result<()> {
         (Workload::Gateway, "envoyfilter-gateway"),
         (Workload::Waypoint, "wasmplugin-waypoint"),
     ] {
-        let proxy = istio(workload, &[file])?
-            .with_registry_down()
-            .start(upstream.address())
-            .await?;
+        let proxy =
+            istio(workload, &[file])?.with_registry_down().start(upstream.address()).await?;
         let reply = proxy.get_as("ann", "/").await?;
         assert_eq!((reply.status(), remaining(&reply)), (200, None));
     }
@@ -52,10 +48,7 @@ async fn a_new_proxy_with_a_refused_config_serves_only_under_an_envoy_filter() -
         (Workload::Sidecar, "wasmplugin-sidecar", 500),
     ] {
         let misspelt = edited(&shipped(&format!("istio/{file}.yaml")), "burst", "brust");
-        let proxy = Istio::new(workload)
-            .apply(&misspelt)?
-            .start(upstream.address())
-            .await?;
+        let proxy = Istio::new(workload).apply(&misspelt)?.start(upstream.address()).await?;
         proxy.envoy.log_line("client.brust").await?;
         assert_eq!(proxy.get_as("ann", "/").await?.status(), status, "{file}");
     }
@@ -66,11 +59,7 @@ async fn a_new_proxy_with_a_refused_config_serves_only_under_an_envoy_filter() -
 #[tokio::test]
 async fn applying_a_plugin_again_keeps_what_clients_owe() -> Result<()> {
     let upstream = Upstream::instant()?;
-    let slow = edited(
-        &shipped("istio/wasmplugin-sidecar.yaml"),
-        "rate: 100",
-        "rate: 1/day",
-    );
+    let slow = edited(&shipped("istio/wasmplugin-sidecar.yaml"), "rate: 100", "rate: 1/day");
     let istio = Istio::new(Workload::Sidecar).apply(&slow)?;
     let proxy = istio.start(upstream.address()).await?;
     for _ in 0..10 {
@@ -82,14 +71,9 @@ async fn applying_a_plugin_again_keeps_what_clients_owe() -> Result<()> {
     assert_eq!(remaining(&proxy.get_as("ann", "/").await?), Some(189));
 
     let wider = edited(&slow, "burst: 200", "burst: 300");
-    istio
-        .apply(&edited(&wider, "[/healthz", "[/new, /healthz"))?
-        .update(&proxy)?;
-    let updated = async || {
-        remaining(&proxy.get_as("bob", "/new").await.ok()?)
-            .is_none()
-            .then_some(())
-    };
+    istio.apply(&edited(&wider, "[/healthz", "[/new, /healthz"))?.update(&proxy)?;
+    let updated =
+        async || remaining(&proxy.get_as("bob", "/new").await.ok()?).is_none().then_some(());
     eventually("the new config", updated).await?;
     assert_eq!(remaining(&proxy.get_as("ann", "/").await?), Some(288));
     Ok(())
@@ -135,13 +119,10 @@ async fn callers_without_a_token_are_told_apart_by_mtls_identity() -> Result<()>
         let proxy = istio.start(upstream.address()).await?;
         let mut callers = Bootstrap::default();
         for (account, certificate) in &accounts {
-            let outbound = tls(
-                "Upstream",
-                json!({"common_tls_context": {"tls_certificates": [certificate]}}),
-            );
-            callers = callers
-                .listener(Listener::new(account).route(route("/", account)))
-                .cluster(merge(
+            let outbound =
+                tls("Upstream", json!({"common_tls_context": {"tls_certificates": [certificate]}}));
+            callers =
+                callers.listener(Listener::new(account).route(route("/", account))).cluster(merge(
                     cluster(account, proxy.envoy.address(MAIN)),
                     json!({"transport_socket": outbound}),
                 ));
@@ -153,13 +134,7 @@ async fn callers_without_a_token_are_told_apart_by_mtls_identity() -> Result<()>
             let identity = format!("spiffe://cluster.local/ns/default/sa/{account}");
             eventually(&identity, async || {
                 client.send(get("/", &[])).await.ok()?;
-                proxy
-                    .status()
-                    .await
-                    .ok()?
-                    .to_string()
-                    .contains(&identity)
-                    .then_some(())
+                proxy.status().await.ok()?.to_string().contains(&identity).then_some(())
             })
             .await?;
         }

@@ -27,16 +27,9 @@ async fn read(reader: &mut StatsReader, envoy: &Envoy, clock: &Cell<f64>) -> Opt
 async fn reads_latency_failures_and_saturation() -> Result<()> {
     let upstream = Upstream::instant()?;
     let settings = json!({"alt_stat_name": format!("{CLUSTER};"), "circuit_breakers": {"thresholds": [{"max_requests": 2}]}});
-    let impatient = merge(
-        route("/impatient", CLUSTER),
-        json!({"route": {"timeout": "0.2s"}}),
-    );
+    let impatient = merge(route("/impatient", CLUSTER), json!({"route": {"timeout": "0.2s"}}));
     let envoy = Bootstrap::default()
-        .listener(
-            Listener::new(MAIN)
-                .route(impatient)
-                .route(route("/", CLUSTER)),
-        )
+        .listener(Listener::new(MAIN).route(impatient).route(route("/", CLUSTER)))
         .cluster(merge(cluster(CLUSTER, upstream.address()), settings))
         .with(json!({"stats_flush_interval": "0.2s"}))
         .start()
@@ -48,38 +41,24 @@ async fn reads_latency_failures_and_saturation() -> Result<()> {
 
     let stuck = get("/impatient", &[(script::HOLD_MS, "60000")]);
     assert_eq!(client.send(stuck).await?.status(), 504);
-    for (headers, status) in [
-        (&[][..], 200),
-        (&[(script::STATUS, "500")], 500),
-        (&[(script::RESET, "headers")], 503),
-    ] {
+    for (headers, status) in
+        [(&[][..], 200), (&[(script::STATUS, "500")], 500), (&[(script::RESET, "headers")], 503)]
+    {
         assert_eq!(client.send(get("/", headers)).await?.status(), status);
     }
     for _ in 0..2 {
         let client = client.clone();
         tokio::spawn(async move { client.send(get("/", &[(script::PAUSE, "headers")])).await });
     }
-    eventually("two in flight", async || {
-        (upstream.paused() == 2).then_some(())
-    })
-    .await?;
+    eventually("two in flight", async || (upstream.paused() == 2).then_some(())).await?;
     assert_eq!(client.send(get("/", &[])).await?.status(), 503);
     let reading = read(&mut reader, &envoy, &clock).await.unwrap();
-    assert_eq!(
-        (reading.completed, reading.failed, reading.saturation),
-        (5, 4, Some(1.0))
-    );
+    assert_eq!((reading.completed, reading.failed, reading.saturation), (5, 4, Some(1.0)));
 
     upstream.release();
     eventually("a slow flush window", async || {
-        client
-            .send(get("/", &[(script::HOLD_MS, "100")]))
-            .await
-            .ok()?;
-        read(&mut reader, &envoy, &clock)
-            .await?
-            .p95
-            .filter(|p95| (0.09..10.0).contains(p95))
+        client.send(get("/", &[(script::HOLD_MS, "100")])).await.ok()?;
+        read(&mut reader, &envoy, &clock).await?.p95.filter(|p95| (0.09..10.0).contains(p95))
     })
     .await
     .map(drop)

@@ -39,14 +39,8 @@ async fn envoy_runs_every_config_in_the_docs() -> Result<()> {
     let envoy = bootstrap.start().await?;
     for (name, place) in filters {
         let before = decisions(&envoy).await?;
-        Client::new(envoy.address(&name))
-            .send(get("/", &[]))
-            .await?;
-        assert_eq!(
-            decisions(&envoy).await?,
-            before + 1,
-            "{place} decided nothing"
-        );
+        Client::new(envoy.address(&name)).send(get("/", &[])).await?;
+        assert_eq!(decisions(&envoy).await?, before + 1, "{place} decided nothing");
     }
     assert!(!envoy.log().contains("config refused"));
     envoy.ensure_tidegate_ran().await

@@ -32,11 +32,7 @@ impl Prometheus {
             .kill_on_drop(true)
             .spawn()
             .context("cannot run prometheus: use `make test-monitoring`")?;
-        let prometheus = Self {
-            _child: child,
-            _dir: dir,
-            port,
-        };
+        let prometheus = Self { _child: child, _dir: dir, port };
         eventually("Prometheus", async || prometheus.api("rules").await.ok()).await?;
         Ok(prometheus)
     }
@@ -50,10 +46,7 @@ impl Prometheus {
 
     /// The labels of each series that has a number now.
     pub async fn query(&self, query: &str) -> Result<Vec<Value>> {
-        let path = format!(
-            "query?query={}",
-            utf8_percent_encode(query, NON_ALPHANUMERIC)
-        );
+        let path = format!("query?query={}", utf8_percent_encode(query, NON_ALPHANUMERIC));
         let data = self.api(&path).await.with_context(|| query.to_owned())?;
         let series = data["result"].as_array().into_iter().flatten();
         let numbers = series.filter(|series| series["value"][1] != "NaN");

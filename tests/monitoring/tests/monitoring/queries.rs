@@ -19,10 +19,8 @@ fn text(value: &Value) -> &str {
 /// The panels' and variables' queries as Grafana sends them. A legend's labels must be there too.
 fn dashboard_queries() -> Result<Vec<String>> {
     let dashboard: Value = serde_json::from_str(&read("envoy/monitoring/dashboard.json")?)?;
-    let (legend, variable) = (
-        Regex::new(r"\{\{(\w+)\}\}")?,
-        Regex::new(r"^label_values\((.+), (\w+)\)$")?,
-    );
+    let (legend, variable) =
+        (Regex::new(r"\{\{(\w+)\}\}")?, Regex::new(r"^label_values\((.+), (\w+)\)$")?);
     let labelled = |query: &str, label: &str| {
         format!(
             r#"label_replace({query}, "found", "yes", "{label}", ".+") and on (found) label_replace(vector(1), "found", "yes", "", "")"#
@@ -36,9 +34,7 @@ fn dashboard_queries() -> Result<Vec<String>> {
         queries.push(query.into());
     }
     for entry in items(&dashboard["templating"]["list"]).filter(|entry| entry["type"] == "query") {
-        let parts = variable
-            .captures(text(&entry["query"]))
-            .expect("label_values");
+        let parts = variable.captures(text(&entry["query"])).expect("label_values");
         queries.push(labelled(&parts[1], &parts[2]));
     }
     let fill = |query: String| {
@@ -104,10 +100,7 @@ async fn every_query_has_data_and_every_metric_is_documented() -> Result<()> {
     let page = read("docs/observability.md")?;
     for series in prometheus.query(r#"{__name__=~"tidegate.*"}"#).await? {
         let name = text(&series["__name__"]);
-        assert!(
-            page.contains(&format!("`{name}`")),
-            "undocumented: {series}"
-        );
+        assert!(page.contains(&format!("`{name}`")), "undocumented: {series}");
         assert_eq!(series["limiter"], "api", "{series}");
     }
     Ok(())

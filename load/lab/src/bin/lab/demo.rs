@@ -16,19 +16,10 @@ const SLOW: Range<f64> = 24.0..42.0;
 const END: f64 = 56.0;
 
 const ACTS: [(f64, &str); 5] = [
-    (
-        0.0,
-        "Calm: 6 heavy and 30 quiet clients ask for 390 requests a second.",
-    ),
-    (
-        NOISY.start,
-        "Noisy client: one more sends 1,000 a second, against a quota of 50.",
-    ),
+    (0.0, "Calm: 6 heavy and 30 quiet clients ask for 390 requests a second."),
+    (NOISY.start, "Noisy client: one more sends 1,000 a second, against a quota of 50."),
     (NOISY.end, "The noisy client leaves."),
-    (
-        SLOW.start,
-        "Slowdown: requests take three times as long, so capacity falls to 200.",
-    ),
+    (SLOW.start, "Slowdown: requests take three times as long, so capacity falls to 200."),
     (SLOW.end, "Recovery: the upstream is healthy again."),
 ];
 
@@ -44,10 +35,7 @@ pub async fn run(args: Args) -> Result<()> {
     let envoy = Shipped::start(upstream.address(), !args.without_tidegate).await?;
     println!("Envoy    http://{}", envoy.address(MAIN));
     println!("status   http://{}", envoy.address(STATUS));
-    println!(
-        "metrics  http://{}/stats/prometheus?filter=tidegate",
-        envoy.admin_address()
-    );
+    println!("metrics  http://{}/stats/prometheus?filter=tidegate", envoy.admin_address());
 
     let scenario = story();
     let run = Run::start(&scenario, 1, &upstream, &[envoy.address(MAIN).into()]).await?;
@@ -73,16 +61,8 @@ fn story() -> Scenario {
     let mut scenario = catalog::named("slowdown").expect("a standard scenario");
     let phase = |time| scenario.service.at(time);
     scenario.service = Service::pulse(phase(0.0), phase(scenario.disturbed.start), &SLOW);
-    scenario.groups.push(Group::new(
-        Role::Heavy,
-        1,
-        Curve::pulse(0.0, 1000.0, &NOISY),
-    ));
-    Scenario {
-        duration: END,
-        disturbed: SLOW,
-        ..scenario
-    }
+    scenario.groups.push(Group::new(Role::Heavy, 1, Curve::pulse(0.0, 1000.0, &NOISY)));
+    Scenario { duration: END, disturbed: SLOW, ..scenario }
 }
 
 async fn narrate(scenario: &Scenario, run: &Run, envoy: &Envoy) -> Result<()> {
@@ -109,11 +89,7 @@ async fn narrate(scenario: &Scenario, run: &Run, envoy: &Envoy) -> Result<()> {
         let mut attempts = run.attempts();
         attempts.retain(|attempt| second.contains(&attempt.ended));
         let count = |outcome| {
-            attempts
-                .iter()
-                .filter(|attempt| attempt.outcome == outcome)
-                .count()
-                .to_string()
+            attempts.iter().filter(|attempt| attempt.outcome == outcome).count().to_string()
         };
         let latency = |attempt: &Attempt| attempt.ended - attempt.sent;
         let mut latencies: Vec<_> = attempts

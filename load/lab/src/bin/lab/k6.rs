@@ -49,10 +49,7 @@ pub async fn run(args: Args) -> Result<()> {
     } else {
         ("held", "failed")
     };
-    ensure!(
-        unexpected.is_empty(),
-        "thresholds {opposite} in {unexpected:?}"
-    );
+    ensure!(unexpected.is_empty(), "thresholds {opposite} in {unexpected:?}");
     println!("\nThresholds {expected} in every script.");
     Ok(())
 }

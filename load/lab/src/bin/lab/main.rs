@@ -46,11 +46,7 @@ impl Command {
                 let upstream = Upstream::listen(listen)?;
                 upstream.set(Settings::default())?;
                 let control = upstream.control(control)?;
-                println!(
-                    "upstream on {}, control on {}",
-                    upstream.address(),
-                    control.address()
-                );
+                println!("upstream on {}, control on {}", upstream.address(), control.address());
                 std::future::pending().await
             }
             Self::Demo(args) => demo::run(args).await,

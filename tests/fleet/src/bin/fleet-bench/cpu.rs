@@ -64,10 +64,7 @@ pub async fn run(kind: Kind) -> Result<()> {
             "  {clients} clients: {cost:.1} µs alone, {median:.3} times that in a fleet (middle half {low:.3} to {high:.3})"
         );
     }
-    ensure!(
-        in_fleet.fleet().await?.connected,
-        "the proxy was not syncing"
-    );
+    ensure!(in_fleet.fleet().await?.connected, "the proxy was not syncing");
     in_fleet.envoy.ensure_tidegate_ran().await?;
     alone.envoy.ensure_tidegate_ran().await
 }

@@ -12,15 +12,11 @@ pub async fn run(kind: Kind) -> Result<()> {
     for name in ["slowdown", "spike"] {
         let scenario = catalog::named(name).context(name)?;
         let (store, upstream) = (Store::start(kind).await?, Upstream::instant()?);
-        let config = limiter(merge(
-            scenario.limiter_config(),
-            json!({"ceiling": {"scope": "fleet"}}),
-        ));
+        let config =
+            limiter(merge(scenario.limiter_config(), json!({"ceiling": {"scope": "fleet"}})));
         let replicas = Replica::three(&config, upstream.address(), store.address()).await?;
-        let targets: Vec<Target> = replicas
-            .iter()
-            .map(|replica| replica.envoy.address(MAIN).into())
-            .collect();
+        let targets: Vec<Target> =
+            replicas.iter().map(|replica| replica.envoy.address(MAIN).into()).collect();
         let run = Run::start(&scenario, 1, &upstream, &targets).await?;
         run.drive().await;
         let score = run.record().score();

@@ -25,17 +25,13 @@ fn flows(name: &str, rate: f64) -> Vec<Flow> {
 
 fn show(tallies: &[Tally]) {
     let (heavy, modest) = tallies.split_at(3 * EACH);
-    for (spread, tallies) in ["on one replica", "90% on one", "even over all"]
-        .iter()
-        .zip(heavy.chunks(EACH))
+    for (spread, tallies) in
+        ["on one replica", "90% on one", "even over all"].iter().zip(heavy.chunks(EACH))
     {
-        let errors = tallies
-            .iter()
-            .map(|tally| 100.0 * (f64::from(tally.admitted) / SECONDS / QUOTA - 1.0));
-        let (low, high) = (
-            errors.clone().fold(f64::MAX, f64::min),
-            errors.clone().fold(f64::MIN, f64::max),
-        );
+        let errors =
+            tallies.iter().map(|tally| 100.0 * (f64::from(tally.admitted) / SECONDS / QUOTA - 1.0));
+        let (low, high) =
+            (errors.clone().fold(f64::MAX, f64::min), errors.clone().fold(f64::MIN, f64::max));
         println!(
             "    160/s {spread}: {:+.1}% from the quota, from {low:+.1}% to {high:+.1}%",
             errors.sum::<f64>() / EACH as f64
@@ -51,11 +47,8 @@ fn show(tallies: &[Tally]) {
 
 pub async fn run(kind: Kind) -> Result<()> {
     let store = Store::start(kind).await?;
-    let mut sim = Sim::new(
-        &store,
-        &limiter(json!({"client": {"rate": QUOTA, "burst": 100}})),
-        REPLICAS,
-    )?;
+    let mut sim =
+        Sim::new(&store, &limiter(json!({"client": {"rate": QUOTA, "burst": 100}})), REPLICAS)?;
     let flows = [flows("heavy", 160.0), flows("modest", 45.0)].concat();
     sim.run(6.0, &flows)?;
 
@@ -76,11 +69,7 @@ pub async fn run(kind: Kind) -> Result<()> {
     let [cpu, bytes, commands] = [0, 1, 2].map(|index| (after[index] - before[index]) / SECONDS);
     println!("  {REPLICAS} replicas, over {SECONDS} s:");
     show(&tallies);
-    let dropped: u64 = sim
-        .proxies
-        .iter()
-        .map(|proxy| proxy.host.sum("fleet_dropped"))
-        .sum();
+    let dropped: u64 = sim.proxies.iter().map(|proxy| proxy.host.sum("fleet_dropped")).sum();
     println!(
         "    light clients: {} admitted, {} refused; {dropped} reports dropped",
         light.admitted, light.refused

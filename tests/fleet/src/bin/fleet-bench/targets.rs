@@ -55,37 +55,17 @@ async fn quotas(store: &mut Store, upstream: &Upstream) -> Result<()> {
     let heavy = Flow::new("heavy", 160.0, UNEVEN);
     show("160/s spread 90/5/5", &replicas, &heavy, (2.0, 10.0), 50.0).await?;
     store.kill();
-    show(
-        "from when the store is killed",
-        &replicas,
-        &heavy,
-        (0.0, 10.0),
-        50.0,
-    )
-    .await?;
+    show("from when the store is killed", &replicas, &heavy, (0.0, 10.0), 50.0).await?;
     store.restart().await?;
-    show(
-        "from when it restarts, empty",
-        &replicas,
-        &heavy,
-        (0.0, 3.0),
-        50.0,
-    )
-    .await?;
+    show("from when it restarts, empty", &replicas, &heavy, (0.0, 3.0), 50.0).await?;
 
     let mut refused = 0;
     for spread in [UNEVEN, &[0, 1, 0], &[0, 0, 1], &[1, 0, 0], &[1, 1, 1]] {
-        refused += drive(&replicas, &Flow::new("modest", 49.0, spread), 2.0)
-            .await?
-            .refused;
+        refused += drive(&replicas, &Flow::new("modest", 49.0, spread), 2.0).await?.refused;
     }
     println!("  49/s, jumping between replicas for 10 s: {refused} refused");
 
-    let senders = replicas
-        .iter()
-        .cycle()
-        .take(30)
-        .map(|replica| replica.admitted("sudden", 30));
+    let senders = replicas.iter().cycle().take(30).map(|replica| replica.admitted("sudden", 30));
     let began = Instant::now();
     let admitted: usize = try_join_all(senders).await?.iter().sum();
     println!(
@@ -105,14 +85,7 @@ async fn quotas(store: &mut Store, upstream: &Upstream) -> Result<()> {
     )
     .await?;
     replicas.pop();
-    show(
-        "2 s after that one dies",
-        &replicas,
-        &heavy,
-        (2.0, 4.0),
-        50.0,
-    )
-    .await
+    show("2 s after that one dies", &replicas, &heavy, (2.0, 4.0), 50.0).await
 }
 
 async fn ceilings(store: &Store, upstream: &Upstream) -> Result<()> {
@@ -121,38 +94,11 @@ async fn ceilings(store: &Store, upstream: &Upstream) -> Result<()> {
     );
     let mut replicas = Replica::three(&config, upstream.address(), store.address()).await?;
     let flow = |spread| Flow::new("any", 400.0, spread);
-    show(
-        "a shared ceiling, 400/s spread 60/40/0",
-        &replicas,
-        &flow(&[6, 4, 0]),
-        (2.0, 4.0),
-        200.0,
-    )
-    .await?;
-    show(
-        "2 s after the third joins in",
-        &replicas,
-        &flow(&[1, 1, 2]),
-        (2.0, 2.0),
-        200.0,
-    )
-    .await?;
+    show("a shared ceiling, 400/s spread 60/40/0", &replicas, &flow(&[6, 4, 0]), (2.0, 4.0), 200.0)
+        .await?;
+    show("2 s after the third joins in", &replicas, &flow(&[1, 1, 2]), (2.0, 2.0), 200.0).await?;
     replicas.pop();
-    show(
-        "2 s after it dies",
-        &replicas,
-        &flow(&[6, 4]),
-        (2.0, 2.0),
-        200.0,
-    )
-    .await?;
+    show("2 s after it dies", &replicas, &flow(&[6, 4]), (2.0, 2.0), 200.0).await?;
     store.run(&format!("SET {CAP_KEY} 80 EX 60"))?;
-    show(
-        "1 s after a cap is set",
-        &replicas,
-        &flow(&[6, 4]),
-        (1.0, 2.0),
-        80.0,
-    )
-    .await
+    show("1 s after a cap is set", &replicas, &flow(&[6, 4]), (1.0, 2.0), 80.0).await
 }

@@ -63,11 +63,7 @@ fn roomy(patch: Value) -> Filter {
 /// Only the last rule matches the benchmark's requests, and only its override lets a client in.
 fn many_rules() -> Filter {
     let prefix = |rule| {
-        if rule == RULES {
-            "/api".into()
-        } else {
-            format!("/service-{rule}/")
-        }
+        if rule == RULES { "/api".into() } else { format!("/service-{rule}/") }
     };
     let rules: Vec<_> = (1..=RULES).map(|rule| json!({"name": format!("rule{rule}"), "match": {"path_prefix": prefix(rule)}, "cost": 2})).collect();
     let overrides: Vec<_> = (0..OVERRIDES)
@@ -80,14 +76,8 @@ pub fn all() -> Vec<Case> {
     let usual = Traffic::USUAL;
     let keyed = |key| Traffic { key, ..usual };
     let clients = |clients| Traffic { clients, ..usual };
-    let http2 = Traffic {
-        protocol: Protocol::Http2,
-        ..usual
-    };
-    let grpc = Traffic {
-        grpc: true,
-        ..http2
-    };
+    let http2 = Traffic { protocol: Protocol::Http2, ..usual };
+    let grpc = Traffic { grpc: true, ..http2 };
     let client = |client: Value| roomy(json!({"client": client}));
     let plain = || roomy(json!({}));
     let base = |name, filter, traffic| Case {
@@ -98,10 +88,7 @@ pub fn all() -> Vec<Case> {
         against: None,
         target: None,
     };
-    let peer = |name, filter| Case {
-        against: Some("noop"),
-        ..base(name, filter, usual)
-    };
+    let peer = |name, filter| Case { against: Some("noop"), ..base(name, filter, usual) };
     let held = |name, filter, traffic, against, target| Case {
         against: Some(against),
         target: Some(target),
@@ -114,21 +101,9 @@ pub fn all() -> Vec<Case> {
         base("noop", Filter::Noop, usual),
         held("tidegate", plain(), usual, "noop", 1.25),
         // Every client is always within five requests of a rejection.
-        held(
-            "near-quota",
-            client(json!({"rate": 1000, "burst": 5})),
-            usual,
-            "noop",
-            1.35,
-        ),
+        held("near-quota", client(json!({"rate": 1000, "burst": 5})), usual, "noop", 1.35),
         // The slow refill keeps every client in debt, and so in the table.
-        held(
-            "100k-clients",
-            client(json!({"rate": "1/min"})),
-            clients(100_000),
-            "noop",
-            1.35,
-        ),
+        held("100k-clients", client(json!({"rate": "1/min"})), clients(100_000), "noop", 1.35),
         held("many-rules", many_rules(), usual, "noop", 1.35),
         base("noop-jwt", Filter::Noop, keyed(Key::Jwt)),
         held(
@@ -153,21 +128,12 @@ pub fn all() -> Vec<Case> {
         held(
             "rejection",
             client(json!({"rate": "1/day", "burst": 1})),
-            Traffic {
-                status: 429,
-                ..usual
-            },
+            Traffic { status: 429, ..usual },
             "tidegate",
             0.6,
         ),
-        Case {
-            workers: 4,
-            ..base("spread-keys", plain(), usual)
-        },
-        Case {
-            workers: 4,
-            ..held("hot-key", plain(), clients(1), "spread-keys", 1.15)
-        },
+        Case { workers: 4, ..base("spread-keys", plain(), usual) },
+        Case { workers: 4, ..held("hot-key", plain(), clients(1), "spread-keys", 1.15) },
     ]
 }
 
@@ -211,9 +177,7 @@ impl Case {
             Protocol::Http1 => cluster(UPSTREAM, fixtures.upstream),
             Protocol::Http2 => http2_cluster(UPSTREAM, fixtures.upstream),
         };
-        bootstrap
-            .listener(listener.filters(filter).route(route))
-            .cluster(cluster)
+        bootstrap.listener(listener.filters(filter).route(route)).cluster(cluster)
     }
 }
 

@@ -58,15 +58,10 @@ pub async fn run(args: Args) -> Result<()> {
         per_request(cases, &fixtures, &args).await?;
     }
     if args.case.is_empty() || args.case.iter().any(|name| name == IDLE) {
-        idle(
-            &fixtures,
-            Duration::from_secs(args.idle_seconds.get() as u64),
-        )
-        .await?;
+        idle(&fixtures, Duration::from_secs(args.idle_seconds.get() as u64)).await?;
     }
-    let size = std::fs::metadata(Plugin::module_path())
-        .context("the module is not built")?
-        .len() as f64
+    let size = std::fs::metadata(Plugin::module_path()).context("the module is not built")?.len()
+        as f64
         / 1e3;
     println!(
         "\nModule size: {size:.0} KB, against a target of {SIZE_TARGET_KB} KB: {}",
@@ -81,9 +76,7 @@ fn selected(names: &[String]) -> Result<Vec<Case>> {
         let names: Vec<_> = names.iter().filter(|name| *name != IDLE).cloned().collect();
         let named = pick(&all, &names, |case| case.name)?;
         all.retain(|case| {
-            named
-                .iter()
-                .any(|named| named.name == case.name || named.against == Some(case.name))
+            named.iter().any(|named| named.name == case.name || named.against == Some(case.name))
         });
     }
     Ok(all)
@@ -104,29 +97,20 @@ impl Subject {
         let mut load = Load::connect(envoy.address(MAIN), case.traffic).await?;
         let requests = (WARM_UP_REQUESTS * case.workers).max(case.traffic.clients);
         load.send_while(|sent| sent < requests).await?;
-        Ok(Self {
-            case,
-            envoy,
-            load,
-            costs: Vec::new(),
-            total: Tally::default(),
-        })
+        Ok(Self { case, envoy, load, costs: Vec::new(), total: Tally::default() })
     }
 
     async fn take_turn(&mut self, length: Duration) -> Result<()> {
         let (began, before) = (Instant::now(), cpu_seconds(&self.envoy)?);
         let tally = self.load.send_while(|_| began.elapsed() < length).await?;
-        self.costs
-            .push((cpu_seconds(&self.envoy)? - before) * 1e6 / tally.requests as f64);
+        self.costs.push((cpu_seconds(&self.envoy)? - before) * 1e6 / tally.requests as f64);
         self.total.requests += tally.requests;
         self.total.unexpected += tally.unexpected;
         Ok(())
     }
 
     fn row(&self, all: &[Subject]) -> [String; 8] {
-        let against = all
-            .iter()
-            .find(|other| Some(other.case.name) == self.case.against);
+        let against = all.iter().find(|other| Some(other.case.name) == self.case.against);
         let ratios: Vec<_> = against
             .iter()
             .flat_map(|other| self.costs.iter().zip(&other.costs))
@@ -139,10 +123,9 @@ impl Subject {
             or_dash(against, |other| other.case.name.into()),
             or_dash(quantile(&self.costs, 0.5), |cost| format!("{cost:.1}")),
             or_dash(ratio, |ratio| format!("{ratio:.2}")),
-            or_dash(
-                quantile(&ratios, 0.25).zip(quantile(&ratios, 0.75)),
-                |(low, high)| format!("{low:.2} to {high:.2}"),
-            ),
+            or_dash(quantile(&ratios, 0.25).zip(quantile(&ratios, 0.75)), |(low, high)| {
+                format!("{low:.2} to {high:.2}")
+            }),
             or_dash(ratio.zip(self.case.target), |(ratio, target)| {
                 format!("{target:.2} {}", verdict(ratio, target))
             }),
@@ -152,10 +135,7 @@ impl Subject {
     }
 
     async fn verify(&self) -> Result<()> {
-        let Tally {
-            requests,
-            unexpected,
-        } = self.total;
+        let Tally { requests, unexpected } = self.total;
         ensure!(
             unexpected as f64 <= TOLERATED_UNEXPECTED * requests as f64,
             "{unexpected} of {requests} responses were not the expected {}",
@@ -189,30 +169,15 @@ async fn per_request(cases: Vec<Case>, fixtures: &Fixtures, args: &Args) -> Resu
                 .context(subject.case.name)?;
         }
     }
-    let header = [
-        "case",
-        "against",
-        "CPU µs",
-        "ratio",
-        "middle half",
-        "target",
-        "requests",
-        "wrong status",
-    ];
+    let header =
+        ["case", "against", "CPU µs", "ratio", "middle half", "target", "requests", "wrong status"];
     println!(
         "\nEnvoy {}, medians of {} rounds of {} ms\n",
         subjects[0].envoy.version().await?,
         args.rounds,
         args.round_ms
     );
-    println!(
-        "{}",
-        table(
-            header,
-            2,
-            subjects.iter().map(|subject| subject.row(&subjects))
-        )
-    );
+    println!("{}", table(header, 2, subjects.iter().map(|subject| subject.row(&subjects))));
     for subject in &subjects {
         subject
             .verify()
@@ -225,9 +190,7 @@ async fn per_request(cases: Vec<Case>, fixtures: &Fixtures, args: &Args) -> Resu
 /// Two gateways that have used every cluster once and then gone quiet.
 async fn idle(fixtures: &Fixtures, length: Duration) -> Result<()> {
     eprintln!("watching idle proxies for {length:?}");
-    let bare = cases::idle_gateway(fixtures.upstream, false)
-        .start()
-        .await?;
+    let bare = cases::idle_gateway(fixtures.upstream, false).start().await?;
     let limited = cases::idle_gateway(fixtures.upstream, true).start().await?;
     for envoy in [&bare, &limited] {
         let client = Client::new(envoy.address(MAIN));

@@ -29,14 +29,10 @@ impl Key {
     fn header(self, client: usize) -> (&'static str, String) {
         match self {
             Self::Header => (CLIENT_HEADER, Self::name(client)),
-            Self::Jwt => (
-                "authorization",
-                jwt::bearer(&json!({"sub": Self::name(client)})),
-            ),
-            Self::Address => (
-                "x-forwarded-for",
-                Ipv4Addr::from_bits(0x0a00_0000 + client as u32).to_string(),
-            ),
+            Self::Jwt => ("authorization", jwt::bearer(&json!({"sub": Self::name(client)}))),
+            Self::Address => {
+                ("x-forwarded-for", Ipv4Addr::from_bits(0x0a00_0000 + client as u32).to_string())
+            }
         }
     }
 }
@@ -96,32 +92,18 @@ impl Load {
         let connections =
             try_join_all((0..CONNECTIONS).map(|_| Connection::open(address, traffic.protocol)))
                 .await?;
-        let keys = (0..traffic.clients)
-            .map(|client| traffic.key.header(client))
-            .collect();
-        Ok(Self {
-            traffic,
-            keys,
-            connections,
-            sent: Cell::new(0),
-        })
+        let keys = (0..traffic.clients).map(|client| traffic.key.header(client)).collect();
+        Ok(Self { traffic, keys, connections, sent: Cell::new(0) })
     }
 
     /// Sends for as long as `more` says, given the number sent in this call.
     pub async fn send_while(&mut self, more: impl Fn(usize) -> bool) -> Result<Tally> {
-        let Self {
-            traffic,
-            keys,
-            connections,
-            sent,
-        } = self;
+        let Self { traffic, keys, connections, sent } = self;
         let (before, unexpected) = (sent.get(), Cell::new(0));
         let send = async |connection: &mut Connection| {
             while more(sent.get() - before) {
                 let turn = sent.replace(sent.get() + 1);
-                let reply = connection
-                    .send(traffic.request(&keys[turn % keys.len()]))
-                    .await?;
+                let reply = connection.send(traffic.request(&keys[turn % keys.len()])).await?;
                 // A gRPC rejection is a 200 too, but one with no trailers.
                 let expected =
                     reply.status() == traffic.status && traffic.grpc != reply.trailers.is_empty();
@@ -130,13 +112,7 @@ impl Load {
             anyhow::Ok(())
         };
         try_join_all(connections.iter_mut().map(send)).await?;
-        ensure!(
-            sent.get() > before,
-            "the round was too short to send anything"
-        );
-        Ok(Tally {
-            requests: sent.get() - before,
-            unexpected: unexpected.get(),
-        })
+        ensure!(sent.get() > before, "the round was too short to send anything");
+        Ok(Tally { requests: sent.get() - before, unexpected: unexpected.get() })
     }
 }

@@ -23,21 +23,9 @@ struct Line {
 }
 
 const RATES: [Line; 4] = [
-    Line {
-        label: "offered",
-        colour: RGBColor(160, 164, 172),
-        value: |point| Some(point.offered),
-    },
-    Line {
-        label: "capacity",
-        colour: INK,
-        value: |point| Some(point.capacity),
-    },
-    Line {
-        label: "ceiling",
-        colour: RGBColor(230, 159, 0),
-        value: |point| point.ceiling,
-    },
+    Line { label: "offered", colour: RGBColor(160, 164, 172), value: |point| Some(point.offered) },
+    Line { label: "capacity", colour: INK, value: |point| Some(point.capacity) },
+    Line { label: "ceiling", colour: RGBColor(230, 159, 0), value: |point| point.ceiling },
     Line {
         label: "served in time",
         colour: RGBColor(0, 114, 178),
@@ -59,10 +47,7 @@ const QUIET: [Line; 1] = [Line {
 pub fn svg(runs: &[&Scored], columns: usize) -> Result<String> {
     let rows = runs.len().div_ceil(columns);
     let peak = |value: fn(&Point) -> f64| {
-        runs.iter()
-            .flat_map(|run| &run.timeline)
-            .map(value)
-            .fold(1.0, f64::max)
+        runs.iter().flat_map(|run| &run.timeline).map(value).fold(1.0, f64::max)
     };
     let load = peak(|point| point.offered.max(point.capacity));
     // A ceiling far above the load binds nothing, and would flatten the other lines.
@@ -71,21 +56,14 @@ pub fn svg(runs: &[&Scored], columns: usize) -> Result<String> {
 
     let mut svg = String::new();
     {
-        let size = (
-            PANEL.0 * columns.max(3) as u32,
-            PANEL.1 * rows as u32 + LEGEND_HEIGHT,
-        );
+        let size = (PANEL.0 * columns.max(3) as u32, PANEL.1 * rows as u32 + LEGEND_HEIGHT);
         let root = SVGBackend::with_string(&mut svg, size).into_drawing_area();
         root.fill(&WHITE)?;
         let (key, panels) = root.split_vertically(LEGEND_HEIGHT);
         legend(&key)?;
         for (run, panel) in runs.iter().zip(panels.split_evenly((rows, columns))) {
             let (title, plots) = panel.split_vertically(46);
-            let owner = if run.setup.is_tidegate() {
-                "Tidegate"
-            } else {
-                "Envoy"
-            };
+            let owner = if run.setup.is_tidegate() { "Tidegate" } else { "Envoy" };
             let heading = (FONT, 19, FontStyle::Bold).into_font().color(&INK);
             title.draw_text(&format!("{owner} {}", run.setup.name()), &heading, (56, 6))?;
             let summary = format!(
@@ -108,15 +86,8 @@ pub fn svg(runs: &[&Scored], columns: usize) -> Result<String> {
 fn legend(area: &Area) -> Result<()> {
     let mut x = 16;
     for line in RATES.iter().chain(&LATENCY).chain(&QUIET) {
-        area.draw(&PathElement::new(
-            [(x, 16), (x + 20, 16)],
-            line.colour.stroke_width(3),
-        ))?;
-        area.draw_text(
-            line.label,
-            &(FONT, 16).into_font().color(&INK),
-            (x + 26, 11),
-        )?;
+        area.draw(&PathElement::new([(x, 16), (x + 20, 16)], line.colour.stroke_width(3)))?;
+        area.draw_text(line.label, &(FONT, 16).into_font().color(&INK), (x + 26, 11))?;
         x += 50 + 7 * line.label.len() as i32;
     }
     Ok(())
@@ -156,12 +127,8 @@ fn plot(
         .draw()?;
     for line in lines {
         // A value that is missing or off the scale leaves a gap.
-        let point = |point: &Point| {
-            Some((
-                point.time,
-                (line.value)(point).filter(|&value| value <= top)?,
-            ))
-        };
+        let point =
+            |point: &Point| Some((point.time, (line.value)(point).filter(|&value| value <= top)?));
         let points: Vec<_> = run.timeline.iter().map(point).collect();
         for stretch in points.split(Option::is_none) {
             chart.draw_series(LineSeries::new(

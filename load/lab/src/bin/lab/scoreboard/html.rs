@@ -31,19 +31,14 @@ const MEANINGS: [&str; 10] = [
 pub fn page(scenarios: &[Scenario], runs: &[Scored]) -> Result<String> {
     let mut sections = Vec::new();
     for scenario in scenarios {
-        let runs: Vec<_> = runs
-            .iter()
-            .filter(|run| run.scenario == scenario.name)
-            .collect();
+        let runs: Vec<_> = runs.iter().filter(|run| run.scenario == scenario.name).collect();
         if !runs.is_empty() {
             sections.push((scenario, runs));
         }
     }
     let setups: BTreeSet<_> = runs.iter().map(|run| run.setup).collect();
-    let builds: BTreeSet<_> = runs
-        .iter()
-        .map(|run| format!("{}, seed {}", run.build, run.seed))
-        .collect();
+    let builds: BTreeSet<_> =
+        runs.iter().map(|run| format!("{}, seed {}", run.build, run.seed)).collect();
     let page = html! {
         (DOCTYPE)
         meta charset="utf-8";

@@ -62,11 +62,7 @@ impl Selection {
     }
 
     fn setups(&self) -> &[Setup] {
-        if self.setup.is_empty() {
-            Setup::value_variants()
-        } else {
-            &self.setup
-        }
+        if self.setup.is_empty() { Setup::value_variants() } else { &self.setup }
     }
 
     fn saved(&self, scenarios: &[Scenario], setups: &[Setup]) -> Result<Vec<Scored>> {
@@ -87,23 +83,14 @@ fn pairs<'a>(
     scenarios: &'a [Scenario],
     setups: &'a [Setup],
 ) -> impl Iterator<Item = (&'a Scenario, Setup)> {
-    scenarios
-        .iter()
-        .flat_map(move |scenario| setups.iter().map(move |&setup| (scenario, setup)))
+    scenarios.iter().flat_map(move |scenario| setups.iter().map(move |&setup| (scenario, setup)))
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let Args {
-        selection,
-        jobs,
-        seed,
-    } = args;
+    let Args { selection, jobs, seed } = args;
     let scenarios = selection.scenarios()?;
     let plan: Vec<_> = pairs(&scenarios, selection.setups()).collect();
-    let seconds: f64 = plan
-        .iter()
-        .map(|(scenario, _)| scenario.duration + 2.0)
-        .sum();
+    let seconds: f64 = plan.iter().map(|(scenario, _)| scenario.duration + 2.0).sum();
     let total = plan.len();
     eprintln!(
         "{total} runs, {jobs} at a time: about {:.0} min",
@@ -115,10 +102,7 @@ pub async fn run(args: Args) -> Result<()> {
             .with_context(|| format!("{} with {}", scenario.name, setup.name()))
     };
     let mut failures = Vec::new();
-    let mut finished = stream::iter(plan)
-        .map(play)
-        .buffer_unordered(jobs.get())
-        .enumerate();
+    let mut finished = stream::iter(plan).map(play).buffer_unordered(jobs.get()).enumerate();
     while let Some((index, scored)) = finished.next().await {
         // One bad run should not throw away the half hour still to come.
         let scored = match scored {
@@ -151,10 +135,7 @@ async fn play(scenario: &Scenario, setup: Setup, seed: u64) -> Result<Scored> {
     let start = |_| setup.bootstrap(scenario, upstream.address()).start();
     let envoys = try_join_all((0..scenario.proxies).map(start)).await?;
     let build = build(&envoys[0], setup).await?;
-    let targets: Vec<_> = envoys
-        .iter()
-        .map(|envoy| envoy.address(MAIN).into())
-        .collect();
+    let targets: Vec<_> = envoys.iter().map(|envoy| envoy.address(MAIN).into()).collect();
     let run = Run::start(scenario, seed, &upstream, &targets).await?;
     let ((), ceilings) = tokio::join!(run.drive(), watch_ceiling(scenario, &run, &envoys));
     if setup.is_tidegate() {
@@ -186,10 +167,7 @@ async fn watch_ceiling(
 async fn build(envoy: &Envoy, setup: Setup) -> Result<String> {
     let mut build = format!("Envoy {}", envoy.version().await?);
     if setup.is_tidegate() {
-        let digest = format!(
-            "{:x}",
-            Sha256::digest(std::fs::read(Plugin::module_path())?)
-        );
+        let digest = format!("{:x}", Sha256::digest(std::fs::read(Plugin::module_path())?));
         build += &format!(", module sha256:{digest:.12}");
     }
     Ok(build)
@@ -198,10 +176,7 @@ async fn build(envoy: &Envoy, setup: Setup) -> Result<String> {
 /// Prints the selected runs, and writes every saved one to the HTML report.
 pub fn report(selection: &Selection) -> Result<()> {
     let runs = selection.saved(&selection.scenarios()?, selection.setups())?;
-    println!(
-        "{}",
-        table(Scored::COLUMNS, 2, runs.iter().map(Scored::row))
-    );
+    println!("{}", table(Scored::COLUMNS, 2, runs.iter().map(Scored::row)));
     for doubt in runs.iter().filter_map(Scored::doubt) {
         println!("warning: {doubt}");
     }
@@ -209,10 +184,7 @@ pub fn report(selection: &Selection) -> Result<()> {
     let path = selection.results.join("report.html");
     std::fs::write(
         &path,
-        html::page(
-            &scenarios,
-            &selection.saved(&scenarios, Setup::value_variants())?,
-        )?,
+        html::page(&scenarios, &selection.saved(&scenarios, Setup::value_variants())?)?,
     )?;
     println!("\nTimelines, and what the columns mean: {}", path.display());
     Ok(())
@@ -223,8 +195,5 @@ pub fn chart(args: &ChartArgs) -> Result<()> {
     ensure!(scenarios.len() == 1, "name one scenario with --scenario");
     let runs = args.selection.saved(&scenarios, args.selection.setups())?;
     let runs: Vec<_> = runs.iter().collect();
-    Ok(std::fs::write(
-        &args.output,
-        chart::svg(&runs, runs.len())?,
-    )?)
+    Ok(std::fs::write(&args.output, chart::svg(&runs, runs.len())?)?)
 }

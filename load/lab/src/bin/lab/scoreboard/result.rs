@@ -78,20 +78,18 @@ impl Scored {
         let record = run.record();
         let score = record.score();
         let finite = |time: f64| time.is_finite().then_some(time);
-        let timeline = record
-            .timeline(STEP)
-            .into_iter()
-            .zip(ceilings)
-            .zip(quiet_timeline(scenario, run))
-            .map(|((step, ceiling), quiet)| Point {
-                time: step.span.start.midpoint(step.span.end),
-                offered: step.offered,
-                capacity: step.capacity,
-                ceiling,
-                goodput: step.good,
-                quiet_failed: (quiet.demand > 0.0).then(|| 1.0 - quiet.served / quiet.demand),
-                p95: step.p95,
-            });
+        let timeline =
+            record.timeline(STEP).into_iter().zip(ceilings).zip(quiet_timeline(scenario, run)).map(
+                |((step, ceiling), quiet)| Point {
+                    time: step.span.start.midpoint(step.span.end),
+                    offered: step.offered,
+                    capacity: step.capacity,
+                    ceiling,
+                    goodput: step.good,
+                    quiet_failed: (quiet.demand > 0.0).then(|| 1.0 - quiet.served / quiet.demand),
+                    p95: step.p95,
+                },
+            );
         Self {
             scenario: scenario.name.clone(),
             setup,
@@ -145,19 +143,13 @@ impl Scored {
 
     pub fn save(&self, dir: &Path) -> Result<()> {
         std::fs::create_dir_all(dir)?;
-        Ok(std::fs::write(
-            path(dir, &self.scenario, self.setup),
-            serde_json::to_vec(self)?,
-        )?)
+        Ok(std::fs::write(path(dir, &self.scenario, self.setup), serde_json::to_vec(self)?)?)
     }
 
     pub fn load(dir: &Path, scenario: &str, setup: Setup) -> Result<Option<Self>> {
         let path = path(dir, scenario, setup);
         let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(&path)?)?);
-        path.exists()
-            .then(read)
-            .transpose()
-            .with_context(|| format!("reading {}", path.display()))
+        path.exists().then(read).transpose().with_context(|| format!("reading {}", path.display()))
     }
 }
 

@@ -49,10 +49,7 @@ impl Setup {
     }
 
     pub fn about(self) -> String {
-        self.value()
-            .get_help()
-            .map(ToString::to_string)
-            .unwrap_or_default()
+        self.value().get_help().map(ToString::to_string).unwrap_or_default()
     }
 
     fn value(self) -> clap::builder::PossibleValue {
@@ -73,11 +70,8 @@ impl Setup {
 
     pub fn bootstrap(self, scenario: &Scenario, upstream: SocketAddr) -> Bootstrap {
         let proxy = |filters: Vec<Value>| Bootstrap::proxy(upstream, filters);
-        let tidegate = |patch| {
-            proxy(vec![
-                Plugin::tidegate(merge(scenario.limiter_config(), patch)).filter(),
-            ])
-        };
+        let tidegate =
+            |patch| proxy(vec![Plugin::tidegate(merge(scenario.limiter_config(), patch)).filter()]);
         let watching = |policy| {
             tidegate(json!({"adapt": {"policy": policy, "upstream_stats": {"admin_cluster": ADMIN_CLUSTER}}})).admin_cluster().controller()
         };
@@ -88,10 +82,7 @@ impl Setup {
         let fixed_rate = || {
             local_ratelimit(
                 scenario,
-                bucket(
-                    0.95 * healthy.workers as f64 / healthy.service_time / proxies,
-                    100,
-                ),
+                bucket(0.95 * healthy.workers as f64 / healthy.service_time / proxies, 100),
             )
         };
         let bootstrap = match self {
@@ -107,9 +98,7 @@ impl Setup {
                     .filters([fixed_rate(), admission_control()])
                     .route(merge(route(Call::NORMAL.path, UPSTREAM), timeout))
                     .route(route("/", UPSTREAM));
-                Bootstrap::default()
-                    .listener(listener)
-                    .cluster(cluster(UPSTREAM, upstream))
+                Bootstrap::default().listener(listener).cluster(cluster(UPSTREAM, upstream))
             }
             Self::AdaptiveMeasured => proxy(vec![
                 quotas(),
@@ -148,9 +137,7 @@ fn bucket(rate: f64, burst: u32) -> Value {
 }
 
 fn local_ratelimit(scenario: &Scenario, shared: Value) -> Value {
-    let quota = scenario
-        .numbers
-        .map(|numbers| bucket(numbers.quota, numbers.quota_burst));
+    let quota = scenario.numbers.map(|numbers| bucket(numbers.quota, numbers.quota_burst));
     crate::native::local_ratelimit(quota, shared)
 }
 
