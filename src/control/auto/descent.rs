@@ -25,10 +25,12 @@ pub struct Descent {
     pub capacity: f64,
     /// The requests that were in flight when an overload's first descent began, and still are.
     backlog: f64,
+    /// Those of them that failed, less those that succeeded.
+    lost: f64,
     /// What those requests met.
     pub deep: Moments,
-    /// The normal latency when a later descent began.
-    onset: Seconds,
+    /// The normal latency before the overload.
+    calm_latency: Seconds,
     /// The last few requests that met little load.
     shallow: Moments,
     earlier_throughput: f64,
@@ -59,10 +61,12 @@ impl Descent {
     }
 
     /// The first descent of an overload, in an upstream that delivered `earlier` until now.
-    pub fn first(&self, load: f64, throughput: f64, earlier: f64) -> Self {
+    pub fn first(&self, load: f64, throughput: f64, earlier: f64, latency: &Latency) -> Self {
         Self {
+            calm_latency: if latency.is_trusted() { latency.normal } else { 0.0 },
             capacity: throughput,
             backlog: load.max(1.0),
+
             shallow: self.shallow,
             earlier_throughput: earlier,
             lowest: f64::INFINITY,
@@ -86,10 +90,10 @@ impl Descent {
         }
     }
 
-    pub fn again(&self, capacity: f64, normal: Seconds) -> Self {
+    pub fn again(&self, capacity: f64) -> Self {
         Self {
             capacity,
-            onset: normal,
+            calm_latency: self.calm_latency,
             concurrency: self.concurrency.max(1e-9),
             lowest: f64::INFINITY,
             ..Self::zeroed()
@@ -136,10 +140,10 @@ impl Descent {
         let confirmed = match self.is_first() {
             true => {
                 quickest < latency.normal + 0.45 * least
-                    && latency.is_trusted()
+                    && self.calm_latency > 0.0
                     && self.backlog <= 0.0
             }
-            false => recent < 0.85 * self.onset,
+            false => recent < 1.3 * self.calm_latency,
         };
         if confirmed {
             self.capacity = self.capacity.max(seen.samples.served.load() / latency.latest(seen));
@@ -148,6 +152,9 @@ impl Descent {
         if self.backlog > 0.0 || self.is_first() && self.deep.count < 8.0 {
             let counts = &seen.samples.counts;
             self.backlog -= counts.outcomes - counts.held + counts.set_aside;
+            if self.backlog >= 0.0 {
+                self.lost += seen.samples.failed.count - seen.samples.served.count;
+            }
             self.deep.blend(1.0, &seen.samples.served);
             self.capacity = latency.capacity_of(&self.deep).unwrap_or(self.capacity);
             if self.backlog <= 0.0 && self.deep.count >= 8.0 {
@@ -174,13 +181,19 @@ impl Descent {
         if self.flat_for == 0.0 {
             self.lowest = self.lowest.min(now + error);
         }
-        let flat = self.flat_for > (3.0 * now).max(30.0 / self.capacity).max(0.2);
+        // If the backlog was abandoned, every success since has met an upstream with room to spare.
+        let unloaded = self.calm_latency == 0.0 && self.lost > 0.0;
+        let flat = unloaded || self.flat_for > (3.0 * now).max(30.0 / self.capacity).max(0.2);
         // If the first requests did better, other proxies may still be draining their part.
         let premature = self.is_first()
+            && !unloaded
             && now > 1.1 * self.shallow.latency()
             && self.span < 1.0
             && now > latency.normal + 1.5 * least;
-        if ((now - error) * self.capacity > UNQUEUED * now * capacity || flat) && !premature {
+        if ((now - error) * self.capacity > UNQUEUED * now * capacity && self.flat_for >= 0.7 * now
+            || flat)
+            && !premature
+        {
             self.believe(now, least, latency);
         } else if self.span < (15.0 * now).max(3.0) {
             return false;

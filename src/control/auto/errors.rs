@@ -109,6 +109,8 @@ pub struct Errors {
     /// The error rate and the throughput before the current run of cuts; zero between runs.
     run_error_rate: f64,
     run_throughput: f64,
+    /// The cap before the last run of cuts.
+    run_cap: f64,
     /// Whether this cap has been seen to bring the errors down.
     helped: u64,
     /// Whether requests have queued upstream under this cap.
@@ -204,6 +206,9 @@ impl Errors {
     }
 
     fn cut(&mut self, kept: f64, latency: &Latency, least_rate: f64) {
+        if self.run_error_rate == 0.0 {
+            self.run_cap = self.cap;
+        }
         if self.run_error_rate == 0.0 || self.is_down() {
             self.run_error_rate = self.error_rate;
             self.run_throughput = self.window.outcomes() / self.window.span;
@@ -212,6 +217,11 @@ impl Errors {
         self.step = if self.is_down() { 2.0 } else { 0.01 };
         self.unused = 0.0;
         self.restart(0.025 + self.window.failed.latency().max(latency.recent.latency()).min(2.0));
+    }
+
+    /// Cuts overshoot while an abandoned queue drains, and a cap that low must climb back quickly.
+    fn is_cut_deep(&self) -> bool {
+        self.cap < 0.3 * self.run_cap
     }
 
     pub fn is_down(&self) -> bool {
@@ -225,6 +235,8 @@ impl Errors {
             self.had_queue != 0 && window.failed.count == 0.0 && window.queued_share(latency) < 0.2;
         let wanted = if self.step >= 0.5 {
             2.0
+        } else if self.is_cut_deep() && window.failed.count == 0.0 {
+            6.0
         } else if relieved {
             20.0
         } else {
@@ -284,8 +296,12 @@ impl Errors {
 
     fn raise(&mut self, latency: &Latency) {
         (self.run_error_rate, self.helped) = (0.0, 1);
-        let admitted = self.window.counts.admitted / self.window.span;
-        let far_above_use = self.kind == RATE_CAP && self.cap > 4.0 * admitted + 10.0;
+        // Whatever is shed under a cap far above its use is shed by another limit.
+        let used = match self.kind {
+            RATE_CAP => self.window.counts.admitted / self.window.span,
+            _ => self.window.served.load(),
+        };
+        let far_above_use = self.cap > 4.0 * used + 10.0;
         if self.window.shed() > 0.0 && !far_above_use {
             // With requests waiting upstream a higher cap gains nothing. With none it is leaving
             // workers idle.
@@ -293,6 +309,7 @@ impl Errors {
             self.had_queue |= u64::from(queued_share > 0.35);
             let jump = if self.had_queue != 0 { 0.25 } else { 0.1 };
             self.step = match self.kind {
+                _ if self.is_cut_deep() => self.step.max(1.0),
                 LOAD_CAP if queued_share < 0.2 && self.step > 0.004 => (self.step * 3.0).max(jump),
                 LOAD_CAP if queued_share * self.window.served.load() > 3.0 && self.step < 0.5 => {
                     0.005

@@ -94,7 +94,10 @@ impl Latency {
                 self.recent.latency_variance() / self.recent.latency().powi(2).max(1e-12);
             self.variation += (variation - self.variation)
                 * (served.count / (self.evidence + 4.0 * served.count + 1.0)).min(elapsed);
-            self.evidence = (self.evidence + served.count).min(TRUSTED);
+            // Trust takes a calm spell as well as samples.
+            if seen.samples.counts.shed_for_load == 0.0 {
+                self.evidence = (self.evidence + served.count.min(0.75)).min(TRUSTED);
+            }
         }
         let keep = (-elapsed / (3.0 * self.tail).max(0.5)).exp();
         self.tail = (self.tail * keep).max(self.recent.rms_latency()).max(self.normal);
@@ -147,6 +150,16 @@ impl Latency {
         // Where many requests are far quicker than the rest, they can hide a queue.
         let hidden = if self.variation > 0.7 { self.recent.latency() } else { 0.0 };
         (served.latency() + doubt).max(hidden)
+    }
+
+    /// A proxy that starts in an overload first sees the tail of a queue that is draining, so its
+    /// `normal` has to fall as fast as the latency does.
+    pub fn follow_draining(&mut self, seen: &Observation) {
+        let latest = self.latest(seen).min(2.0 * seen.samples.served.latency());
+        if !self.is_trusted() && latest > 0.0 && latest < self.normal {
+            self.normal = latest;
+            self.discount_recent();
+        }
     }
 
     pub fn is_trusted(&self) -> bool {

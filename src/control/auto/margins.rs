@@ -49,7 +49,7 @@ impl Margins {
         let least = self.least(normal, capacity);
         let delay = latency.delay().min(latency.latest(seen) - normal);
         let idling =
-            seen.load - latency.phantom_load() < 0.7 * normal * capacity || delay < 0.25 * least;
+            seen.load - latency.phantom_load() < 0.7 * normal * capacity || delay < 0.05 * least;
         self.since_idling += seen.elapsed;
         if idling && shed_lately {
             self.slack += (least + self.slack) * (seen.elapsed / normal.max(0.1)).min(1.0);

@@ -96,6 +96,9 @@ impl Auto {
             self.calm_for = 0.0;
         }
 
+        if self.errors.is_capping() {
+            self.latency.follow_draining(seen);
+        }
         let mut futile = self.queueing.observe(config, &mut self.latency, seen);
         if !self.queueing.is_measuring() {
             futile |= self.errors.observe(&config.adapt, &self.latency, self.least_rate(), seen);

@@ -185,8 +185,12 @@ impl Queueing {
     fn start_descent(&mut self, latency: &mut Latency, budget: Seconds, seen: &Observation) {
         (self.margins.slack, self.margins.band) = (0.0, BURST * budget);
         (self.peak_load, self.steady_capacity) = (seen.load, self.pace.throughput(latency));
-        self.descent =
-            self.descent.first(seen.load, self.steady_capacity, self.pace.earlier_throughput);
+        self.descent = self.descent.first(
+            seen.load,
+            self.steady_capacity,
+            self.pace.earlier_throughput,
+            latency,
+        );
         self.enter(DESCEND);
         latency.forget_recent();
     }
@@ -256,7 +260,7 @@ impl Queueing {
 
         let (target, shedding) = (self.held_latency(latency), self.is_shedding());
         if self.descent.is_due(latency, self.steady_capacity, target, shedding, seen) {
-            self.descent = self.descent.again(self.capacity.min(self.steady_capacity), normal);
+            self.descent = self.descent.again(self.capacity.min(self.steady_capacity));
             self.enter(DESCEND);
         }
     }
