@@ -2,6 +2,7 @@
 
 mod configs;
 mod fairness;
+mod layout;
 mod leases;
 mod queue;
 mod quotas;
