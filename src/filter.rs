@@ -107,7 +107,7 @@ impl Filter {
         } else if self.controller.holds_lease() || self.announced == 0.0 {
             tick::CONTROLLING
         } else {
-            HEARTBEAT
+            tick::IDLE
         }
     }
 

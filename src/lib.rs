@@ -39,4 +39,6 @@ pub mod tick {
     pub const BUSY: Seconds = 0.025;
     /// An idle controller notices new traffic within this.
     pub const CONTROLLING: Seconds = 0.1;
+    /// Just often enough to keep a config from lapsing, and to notice a lease that has.
+    pub const IDLE: Seconds = 0.45;
 }

@@ -22,6 +22,7 @@ use bytemuck::{Pod, Zeroable};
 const WATCH: Seconds = 2.0;
 const FOLLOW_STATS: Seconds = 30.0;
 /// A watched gate with hardly any traffic is stepped this often, and an idle one that often.
+/// In between, a worker wakes it when requests come again.
 const QUIET_STEP: Seconds = 0.09;
 const IDLE_STEP: Seconds = 5.0;
 const LIMITS_LAST: Seconds = 3.0 * IDLE_STEP;
@@ -140,8 +141,9 @@ pub struct Governor {
     pub fingerprint: u64,
     pub portion: Portion,
     gate_key: Vec<u8>,
-    state: State,
-    gauges: Gauges,
+    // Boxed, so that each tick's walk over hundreds of idle governors stays in cache.
+    state: Box<State>,
+    gauges: Box<Gauges>,
     watched_until: Seconds,
     followed_until: Seconds,
     due: Seconds,
@@ -154,8 +156,8 @@ impl Governor {
             fingerprint: fingerprint(&cluster),
             portion: Portion::default(),
             gate_key: Gate::key(shared, &cluster),
-            state: State::read(shared, &cluster),
-            gauges: Gauges::new(shared, &cluster),
+            state: Box::new(State::read(shared, &cluster)),
+            gauges: Box::new(Gauges::new(shared, &cluster)),
             cluster,
             watched_until: 0.0,
             followed_until: 0.0,
@@ -179,7 +181,11 @@ impl Governor {
     }
 
     pub fn tick(&mut self, shared: &Shared, config: &Config, stats: Option<Reading>, now: Seconds) {
-        if now < self.due && stats.is_none() {
+        // Stats of an idle cluster need not wake its gate: a gateway has hundreds of those.
+        let news = stats.is_some_and(|stats| {
+            self.is_watched(now) || stats.completed + stats.in_flight > 0 || stats.p95.is_some()
+        });
+        if now < self.due && !news {
             return;
         }
         let elapsed =
@@ -198,7 +204,7 @@ impl Governor {
                 burst_used: gate.burst_used(),
                 stats,
             };
-            let mut state = self.state;
+            let mut state = *self.state;
             let (limits, turn) =
                 state.advance(config, &seen, gate.head.shares.progress(), &self.portion);
             gate.publish(limits);
@@ -208,7 +214,7 @@ impl Governor {
             return;
         };
         let moved = state.ceiling != self.state.ceiling;
-        self.state = state;
+        *self.state = state;
         self.portion.observe(&counts, &limits, elapsed);
 
         let traffic =
@@ -222,14 +228,14 @@ impl Governor {
         if self.is_watched(now) || stats.is_some_and(|stats| stats.completed > 0) {
             self.followed_until = now + FOLLOW_STATS;
         }
-        let quiet = traffic + load < 4.0 && limits.load.is_infinite();
+        let unbounded = limits.load.is_infinite();
+        let empty = traffic == 0.0 && in_flight == 0 && config.adapt.policy != Policy::Step;
         self.due = now
-            + if !self.is_watched(now) {
-                IDLE_STEP
-            } else if quiet {
-                QUIET_STEP
-            } else {
-                0.0
+            + match self.is_watched(now) {
+                false => IDLE_STEP,
+                true if unbounded && empty => WATCH / 2.0,
+                true if unbounded && traffic + load < 4.0 => QUIET_STEP,
+                true => 0.0,
             };
         if let Some(Change { from, to, cause, .. }) = turn {
             let rate = |rate: f64| {

@@ -94,7 +94,12 @@ impl Lanes {
                 woken.push(entry.gate);
             }
             entry.lane.tick(now);
-            busy |= entry.lane.is_unsettled();
+            if entry.lane.is_unsettled() {
+                busy = true;
+            } else {
+                // The controller stops looking at a gate with no traffic.
+                entry.reminded = Seconds::NEG_INFINITY;
+            }
         }
         if !woken.is_empty() && now - self.relisted >= REMIND_EVERY {
             self.relisted = now;

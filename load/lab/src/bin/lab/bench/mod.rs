@@ -202,6 +202,8 @@ async fn idle(fixtures: &Fixtures, length: Duration) -> Result<()> {
             ensure!(status == 200, "a gateway answered {status}");
         }
     }
+    // The controller watches a cluster for 2 s after its last request, which is not idling.
+    tokio::time::sleep(Duration::from_secs(3)).await;
     let share = async |envoy| {
         let (began, before) = (Instant::now(), cpu_seconds(envoy)?);
         tokio::time::sleep(length).await;
