@@ -21,6 +21,8 @@ pub const MAX_GATES: usize = 2_000;
 
 /// A worker reports on every tick while it has requests in flight; one this silent has trapped.
 const LANE_EXPIRY: Seconds = 2.0;
+/// The least number of requests in flight that critical traffic may add to any bound.
+const CRITICAL_ROOM: f64 = 12.0;
 /// The least debt at which a client counts as over its share, in requests.
 pub const MIN_ALLOWANCE: f64 = 10.0;
 
@@ -119,7 +121,11 @@ pub struct Gate {
 
 impl Head {
     fn has_room(&self, load: f64, reach: f64, now: Seconds) -> bool {
-        load < self.limits.load + reach * self.limits.band
+        let Limits { load: bound, band, .. } = self.limits;
+        // The band narrows to push the load down, which must not reach critical requests.
+        let beyond =
+            if reach > 1.0 { 2.0 * (reach - 1.0) * (bound + band).max(CRITICAL_ROOM) } else { 0.0 };
+        load < bound + reach.min(1.0) * band + beyond
             || now - self.last_admission >= self.limits.probe_every
     }
 
