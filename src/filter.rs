@@ -145,20 +145,16 @@ impl Filter {
             Shared::process_wide(shared.host.clone()).add_name(LIMITERS, &self.name, MAX_LIMITERS);
         }
         if publish {
-            log::info!(
-                "tidegate {}: version {} is running config {:08x}",
-                shared.telemetry.label,
-                crate::VERSION,
-                own.digest >> 32
-            );
             shared.update_bytes(&board::config_key(shared), &mut |text| {
                 text.clone_from(&self.config_text);
                 true
             });
         }
-        let renewed = shared.update(&key, |board: &mut Board| {
+        let updated = shared.update(&key, |board: &mut Board| {
             let config = &mut board.head.config;
-            if publish {
+            // Another root with this config may have been quicker.
+            let published = publish && config.digest != own.digest;
+            if published {
                 *config = Candidate {
                     digest: own.digest,
                     born: if revived { now } else { own.born },
@@ -172,9 +168,17 @@ impl Filter {
             board.first.extend((own.served > 0.0).then_some(Worker { id: self.id, seen: now }));
             board.second.extend(woken);
             board.second.truncate(MAX_GATES);
-            board.head.lease.renewed
+            (published, board.head.lease.renewed)
         });
-        if let Some(renewed) = renewed.filter(|renewed| *renewed > 0.0) {
+        let (published, renewed) = updated.unwrap_or_default();
+        if published {
+            let (limiter, config) = (&shared.telemetry.label, own.digest >> 32);
+            log::info!(
+                "tidegate {limiter}: version {} is running config {config:08x}",
+                crate::VERSION
+            );
+        }
+        if renewed > 0.0 {
             shared.host.record(
                 shared.telemetry.gauge("controller_age_ms"),
                 ((now - renewed) * 1e3) as u64,
