@@ -171,6 +171,11 @@ impl Config {
         self.fleet.as_ref().map(|_| "fleet".into()).or(by_digest)
     }
 
+    /// The `ceiling` section, or its defaults if there is none.
+    pub fn bounds(&self) -> Ceiling {
+        self.ceiling.clone().unwrap_or_default()
+    }
+
     /// Every key source that can name a client.
     pub fn key_sources(&self) -> impl Iterator<Item = &KeySource> {
         self.client.key.iter().chain(self.rules.iter().flat_map(|rule| &rule.key))

@@ -93,7 +93,7 @@ impl State {
         fair_progress: f64,
         portion: &Portion,
     ) -> (Limits, Option<Change>) {
-        let bounds = config.ceiling.clone().unwrap_or_default();
+        let bounds = config.bounds();
         let policy = config.adapt.policy;
         let (first, before) = (self.stamp == 0.0, self.ceiling);
         let restart = first || self.ceiling == self.start || policy == Policy::Off;
@@ -250,7 +250,7 @@ impl Governor {
         }
         if moved || now - self.saved >= SAVE_EVERY || !self.is_watched(now) {
             self.saved = now;
-            let bounds = config.ceiling.clone().unwrap_or_default();
+            let bounds = config.bounds();
             let at_floor = state.ceiling <= bounds.min() && bounds.min() < bounds.start();
             self.gauges.record(shared, &state, &limits, in_flight, at_floor);
             shared.update(&State::key(shared, &self.cluster), |record: &mut Record<State>| {

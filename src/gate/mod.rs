@@ -52,7 +52,7 @@ pub struct Limits {
 impl Limits {
     /// A ceiling, and no bound on requests in flight.
     pub fn at_rate(config: &Config, rate: f64) -> Self {
-        let ceiling = config.ceiling.clone().unwrap_or_default();
+        let ceiling = config.bounds();
         // Just enough that a late tick loses no tokens: any more would let clumps through.
         let smooth = config.queue.is_some() && ceiling.burst.is_none();
         let burst =
@@ -68,10 +68,7 @@ impl Limits {
     }
 
     pub fn initial(config: &Config) -> Self {
-        Self::at_rate(
-            config,
-            config.ceiling.as_ref().map_or(f64::INFINITY, |ceiling| ceiling.start()),
-        )
+        Self::at_rate(config, config.bounds().start())
     }
 }
 

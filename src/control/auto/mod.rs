@@ -47,7 +47,7 @@ pub struct Auto {
     queueing: Queueing,
     errors: Errors,
     unseen: Unseen,
-    /// Tokens admitted per second, and for each request.
+    /// Tokens admitted per second.
     admitted: f64,
     /// The ceiling and the admitted rate when all was last well.
     calm_ceiling: f64,
@@ -104,7 +104,7 @@ impl Auto {
             futile |= self.errors.observe(&config.adapt, &self.latency, self.least_rate(), seen);
         }
         let by_stats = self.unseen.observe(&config.adapt, ceiling, self.admitted, seen);
-        let start = config.ceiling.as_ref().map_or(f64::INFINITY, |ceiling| ceiling.start());
+        let start = config.bounds().start();
         let calm = self.condition().is_none();
         let silent = self.latency.silence > (5.0 * self.latency.normal).max(0.5)
             && self.queueing.is_shedding();
@@ -205,10 +205,7 @@ impl Auto {
         limits.horizon = self.latency.horizon();
 
         let initial = Limits::initial(config).burst;
-        if initial.is_infinite()
-            && config.queue.is_none()
-            && config.ceiling.as_ref().is_none_or(|ceiling| ceiling.burst.is_none())
-        {
+        if initial.is_infinite() && config.queue.is_none() && config.bounds().burst.is_none() {
             // Enough to serve a recovery while the ceiling climbs back.
             limits.burst = limits.burst.max(0.5 * self.proven).max(LEAST_BURST);
         }
