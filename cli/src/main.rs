@@ -10,7 +10,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use tidegate::config::Config;
-use tidegate::digest::{SECRET_VARIABLE, Secret};
+use tidegate::request::digest::{SECRET_VARIABLE, Secret};
 
 /// Overload protection for Envoy and Istio.
 #[derive(Parser)]

@@ -5,7 +5,7 @@ use crate::{STDIN, read_text};
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use std::time::Duration;
-use tidegate::status::{ClientStatus, FleetStatus, LimiterStatus, Status, UpstreamStatus};
+use tidegate::runtime::status::{ClientStatus, FleetStatus, LimiterStatus, Status, UpstreamStatus};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -2,7 +2,7 @@
 #![no_main]
 
 use serde_json::json;
-use tidegate_fuzz::rig::Proxy;
+use tidegate::testing::Proxy;
 
 libfuzzer_sys::fuzz_target!(|input: &str| {
     let stats = json!({"admin_cluster": "admin", "clusters": ["up"]});

@@ -2,8 +2,8 @@
 #![no_main]
 
 use tidegate::config::{Config, Role};
-use tidegate::digest::SECRET_VARIABLE;
-use tidegate_fuzz::rig::Proxy;
+use tidegate::request::digest::SECRET_VARIABLE;
+use tidegate::testing::Proxy;
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     match Config::parse(text) {

@@ -2,8 +2,8 @@
 #![no_main]
 
 use serde_json::json;
+use tidegate::testing::Proxy;
 use tidegate_fuzz::exercise;
-use tidegate_fuzz::rig::Proxy;
 
 const TRAILER_BYTES: usize = 8;
 

@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::json;
 use tidegate::request::{Headers, split_once};
-use tidegate_fuzz::rig::{ID, Proxy};
+use tidegate::testing::{ID, Proxy};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let proxy = Proxy::new(

@@ -1,12 +1,7 @@
 //! What the fuzz targets share. `make fuzz` runs them.
 
-// The unit tests' simulated proxy, and the modules that it names through `crate`.
-#[path = "../../src/tests/rig.rs"]
-pub mod rig;
-use tidegate::{config, filter, gate, host, limiter, memory_host, request, service, status};
-
-use limiter::Action;
-use rig::{ANN, BOB, Proxy};
+use tidegate::runtime::limiter::Action;
+use tidegate::testing::{ANN, BOB, Proxy};
 
 /// Sends requests, lets the controller run, and ends them in different ways.
 pub fn exercise(proxy: &Proxy) {

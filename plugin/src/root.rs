@@ -8,10 +8,10 @@ use proxy_wasm::types::ContextType;
 use std::cell::RefCell;
 use std::rc::Rc;
 use tidegate::config::{Config, ConfigError, Role};
-use tidegate::filter::Filter;
 use tidegate::host::Seconds;
 use tidegate::request::Headers;
-use tidegate::service::Service;
+use tidegate::runtime::filter::Filter;
+use tidegate::runtime::service::Service;
 
 /// Remembers the tick period, to call the host only when it changes.
 #[derive(Default)]
@@ -60,7 +60,7 @@ fn take_job(text: &[u8]) -> Result<Job, ConfigError> {
     Ok(match config.role {
         Role::Status => Job::Status,
         Role::Controller => {
-            ticker.set(tidegate::tick::BUSY);
+            ticker.set(tidegate::runtime::tick::BUSY);
             Job::Service(Service::new(envoy::host()), ticker)
         }
         Role::Filter => {

@@ -7,8 +7,8 @@ use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::Action as Next;
 use std::cell::RefCell;
 use std::rc::Rc;
-use tidegate::limiter::{Action, Ruling};
 use tidegate::request::Headers;
+use tidegate::runtime::limiter::{Action, Ruling};
 
 /// Envoy puts this in the filter state as `wasm.tidegate`, for the access log.
 const RULING_PROPERTY: &str = "tidegate";
@@ -94,7 +94,7 @@ impl Context for StatusView {}
 
 impl HttpContext for StatusView {
     fn on_http_request_headers(&mut self, _: usize, _: bool) -> Next {
-        let status = tidegate::status::collect(&envoy::host(), abi::now());
+        let status = tidegate::runtime::status::collect(&envoy::host(), abi::now());
         let mut body = serde_json::to_vec(&status).unwrap_or_default();
         body.push(b'\n');
         let headers = [

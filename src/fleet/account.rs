@@ -10,9 +10,9 @@
 //! ```
 
 use super::outbox::Spend;
+use crate::admit::quota::Table;
+use crate::admit::quota::markup_scope;
 use crate::host::Seconds;
-use crate::table::Table;
-use crate::table::quota::markup_scope;
 use bytemuck::{Pod, Zeroable};
 
 /// Spending normally reaches Redis within this time.

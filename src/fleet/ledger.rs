@@ -6,9 +6,9 @@
 use super::account::{Account, Answer, LAG, MEMORY, Turn};
 use super::outbox::Spend;
 use super::wire::{Pipeline, Problem};
+use crate::admit::quota::Table;
 use crate::host::Seconds;
-use crate::shared::take;
-use crate::table::Table;
+use crate::store::take;
 use bytemuck::bytes_of;
 use hashbrown::HashMap;
 use std::collections::VecDeque;

@@ -13,14 +13,13 @@ mod view;
 mod wire;
 
 pub use outbox::Reporter;
-pub use portion::Portion;
+pub use portion::{Ceiling, Portion};
 pub use view::View;
 
+use crate::admit::quota::Table;
 use crate::config::{Config, Fleet};
-use crate::control::governor::Governor;
 use crate::host::{Call, Seconds};
-use crate::shared::Shared;
-use crate::table::Table;
+use crate::store::Store;
 use crate::telemetry::Fault;
 use ledger::Ledger;
 use roster::Roster;
@@ -36,7 +35,7 @@ const CALL_LOST: Seconds = 2.0;
 
 /// The controller's side of the fleet.
 pub struct Link {
-    shared: Shared,
+    store: Store,
     fleet: Fleet,
     table: Table,
     login: Pipeline,
@@ -51,33 +50,33 @@ pub struct Link {
 
 impl Link {
     /// Brings `link` into line with a new config.
-    pub fn adopt(link: &mut Option<Self>, shared: &Shared, config: &Config) {
+    pub fn adopt(link: &mut Option<Self>, store: &Store, config: &Config) {
         let kept = link.take();
         *link = config.fleet.as_ref().map(|fleet| {
-            let table = Table::new(shared, config.table.clients());
+            let table = Table::new(store, config.table.clients());
             match kept {
                 Some(link) => Self { fleet: fleet.clone(), table, ..link },
-                None => Self::new(shared, fleet, table),
+                None => Self::new(store, fleet, table),
             }
         });
     }
 
-    fn new(shared: &Shared, fleet: &Fleet, table: Table) -> Self {
-        let mut view = View::read(shared, &View::key(shared));
-        let sender = shared.host.random();
+    fn new(store: &Store, fleet: &Fleet, table: Table) -> Self {
+        let mut view = View::read(store, &View::key(store));
+        let sender = store.host.random();
         if view.replica == 0 {
             view.replica = sender;
-            view.write(shared);
+            view.write(store);
         }
-        let prefix = wire::key_prefix(&shared.telemetry.name);
+        let prefix = wire::key_prefix(&store.telemetry.name);
         // A counter that first appears at 1 shows no increase to alert on.
-        shared.telemetry.counter("fleet_sync_failures");
-        shared.telemetry.counter("fleet_dropped_reports");
+        store.telemetry.counter("fleet_sync_failures");
+        store.telemetry.counter("fleet_dropped_reports");
         Self {
-            shared: shared.clone(),
+            store: store.clone(),
             fleet: fleet.clone(),
             table,
-            login: Pipeline::new(&*shared.host),
+            login: Pipeline::new(&*store.host),
             view,
             roster: Roster::new(prefix.clone()),
             ledger: Ledger::new(prefix, sender),
@@ -88,7 +87,7 @@ impl Link {
     }
 
     /// Says whether there is work that needs the fast tick.
-    pub fn tick(&mut self, config: &Config, governors: &mut [Governor], now: Seconds) -> bool {
+    pub fn tick(&mut self, config: &Config, ceilings: &mut [impl Ceiling], now: Seconds) -> bool {
         self.collect(now);
         if now - self.swept >= 1.0 {
             self.swept = now;
@@ -98,19 +97,19 @@ impl Link {
         if self.call.is_some() && waited > self.fleet.timeout() + CALL_LOST {
             self.receive(&[], now);
         }
-        self.roster.divide(&self.fleet, &self.view, governors, now);
+        self.roster.divide(&self.fleet, &self.view, ceilings, now);
         let working = self.view.failing == 0;
         let busy = self.roster.is_dividing() || working && self.ledger.backlog() > 0;
         let due = waited >= if busy { PERIOD } else { IDLE_PERIOD };
         if self.call.is_none() && (due || working && self.ledger.is_behind()) {
-            self.send(config, governors, now);
+            self.send(config, ceilings, now);
         }
         busy
     }
 
     fn collect(&mut self, now: Seconds) {
         let (replicas, mut dropped) = (self.view.replicas(&self.fleet).into(), 0);
-        outbox::drain(&self.shared, &mut |spend| {
+        outbox::drain(&self.store, &mut |spend| {
             let Some(account) = self.ledger.enqueue(&spend, now) else {
                 dropped += 1;
                 return;
@@ -120,15 +119,15 @@ impl Link {
                 account.publish_share(&mut self.table, replicas, now);
             }
         });
-        outbox::count_dropped(&self.shared, dropped);
+        outbox::count_dropped(&self.store, dropped);
     }
 
-    fn send(&mut self, config: &Config, governors: &[Governor], now: Seconds) {
+    fn send(&mut self, config: &Config, ceilings: &mut [impl Ceiling], now: Seconds) {
         let mut pipeline = self.login.clone();
-        self.roster.send(&mut pipeline, config, &self.view, governors, now);
+        self.roster.send(&mut pipeline, config, &self.view, ceilings, now);
         self.ledger.send(&mut pipeline, now);
         self.sent = now;
-        self.call = self.shared.host.call(&Call {
+        self.call = self.store.host.call(&Call {
             cluster: self.fleet.cluster.clone(),
             method: "POST",
             path: "/".into(),
@@ -166,7 +165,7 @@ impl Link {
     }
 
     fn report(&mut self, problem: Option<Problem>, now: Seconds) {
-        let (host, telemetry, view) = (&self.shared.host, &self.shared.telemetry, &mut self.view);
+        let (host, telemetry, view) = (&self.store.host, &self.store.telemetry, &mut self.view);
         match problem {
             Some(problem) if view.failing == 0 || problem != view.problem => {
                 telemetry.fault(Fault::FleetSync, problem.text());
@@ -183,7 +182,7 @@ impl Link {
         }
         view.backlog = self.ledger.backlog() as u32;
         view.failing = problem.is_some().into();
-        view.write(&self.shared);
+        view.write(&self.store);
         host.add(
             telemetry.counter(if problem.is_some() {
                 "fleet_sync_failures"

@@ -1,13 +1,15 @@
 //! A worker's side of the fleet: it sums what each bucket spent, and hands that over on its tick.
 
 use super::view::View;
+use crate::admit::quota::Window;
 use crate::config::Fleet;
-use crate::digest::ClientId;
 use crate::host::Seconds;
-use crate::shared::{Shared, take};
-use crate::table::quota::Window;
+use crate::request::digest::ClientId;
+use crate::store::{Key, Kind, Store, take};
 use bytemuck::{Pod, Zeroable};
 use hashbrown::HashMap;
+
+const OUTBOX: Kind = Kind::new("fleet_outbox");
 
 /// The buckets that a worker holds, and that the outbox holds. The controller empties it 40 times
 /// a second.
@@ -57,9 +59,9 @@ impl Spend {
 }
 
 pub struct Reporter {
-    shared: Shared,
+    store: Store,
     fleet: Fleet,
-    view_key: Vec<u8>,
+    view_key: Key,
     view: View,
     spends: Vec<Spend>,
     places: HashMap<u64, usize>,
@@ -67,12 +69,12 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(shared: &Shared, fleet: &Fleet) -> Self {
-        let view_key = View::key(shared);
+    pub fn new(store: &Store, fleet: &Fleet) -> Self {
+        let view_key = View::key(store);
         Self {
-            shared: shared.clone(),
+            store: store.clone(),
             fleet: fleet.clone(),
-            view: View::read(shared, &view_key),
+            view: View::read(store, &view_key),
             view_key,
             spends: Vec::new(),
             places: HashMap::new(),
@@ -111,13 +113,13 @@ impl Reporter {
 
     /// Says whether anything is left to hand over.
     pub fn tick(&mut self) -> bool {
-        self.view = View::read(&self.shared, &self.view_key);
-        count_dropped(&self.shared, std::mem::take(&mut self.dropped));
+        self.view = View::read(&self.store, &self.view_key);
+        count_dropped(&self.store, std::mem::take(&mut self.dropped));
         if self.spends.is_empty() {
             return false;
         }
         let mut room = false;
-        let stored = self.shared.update_bytes(&key(&self.shared), &mut |bytes| {
+        let stored = self.store.update_bytes(&key(&self.store), &mut |bytes| {
             room = bytes.len() < CAPACITY * size_of::<Spend>();
             if room {
                 bytes.extend_from_slice(bytemuck::cast_slice(&self.spends));
@@ -132,14 +134,14 @@ impl Reporter {
     }
 }
 
-fn key(shared: &Shared) -> Vec<u8> {
-    shared.key("fleet_outbox", b"")
+fn key(store: &Store) -> Key {
+    store.key(&OUTBOX, b"")
 }
 
 /// Empties the outbox into `receive`.
-pub fn drain(shared: &Shared, receive: &mut dyn FnMut(Spend)) {
+pub fn drain(store: &Store, receive: &mut dyn FnMut(Spend)) {
     let mut taken = Vec::new();
-    let stored = shared.update_bytes(&key(shared), &mut |bytes| {
+    let stored = store.update_bytes(&key(store), &mut |bytes| {
         taken = std::mem::take(bytes);
         !taken.is_empty()
     });
@@ -149,8 +151,8 @@ pub fn drain(shared: &Shared, receive: &mut dyn FnMut(Spend)) {
     }
 }
 
-pub fn count_dropped(shared: &Shared, reports: i64) {
+pub fn count_dropped(store: &Store, reports: i64) {
     if reports > 0 {
-        shared.host.add(shared.telemetry.counter("fleet_dropped_reports"), reports);
+        store.host.add(store.telemetry.counter("fleet_dropped_reports"), reports);
     }
 }

@@ -5,10 +5,10 @@
 //! share = (own demand + spare / replicas) / (the fleet's demand + spare)
 //! ```
 
+use crate::admit::gate::Limits;
 use crate::config::{Config, Rate, Scope};
-use crate::gate::Limits;
-use crate::gate::samples::Counts;
 use crate::host::Seconds;
+use crate::measure::samples::Counts;
 
 /// Long enough to smooth chance arrivals, and short enough to follow a change within two seconds.
 const DEMAND_MEMORY: Seconds = 0.4;
@@ -24,6 +24,17 @@ pub struct Portion {
     /// Requests per second that reach this replica's ceiling, and the rate that it allows.
     pub demand: f64,
     pub rate: f64,
+}
+
+/// One of this replica's ceilings, as the fleet sees it.
+pub trait Ceiling {
+    /// The same in every replica.
+    fn id(&self) -> u64;
+    fn portion(&mut self) -> &mut Portion;
+    /// Whether it has had traffic of late.
+    fn is_watched(&self, now: Seconds) -> bool;
+    /// Makes it take up a changed portion on the next tick.
+    fn wake(&mut self);
 }
 
 pub fn is_shared(config: &Config) -> bool {

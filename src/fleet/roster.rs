@@ -1,13 +1,12 @@
 //! Who is in the fleet, how much each wants of each ceiling, and the operator's cap.
 
-use super::portion;
+use super::portion::{self, Ceiling};
 use super::view::View;
 use super::wire::{Pipeline, Problem};
 use super::{IDLE_PERIOD, MAX_SHARED_CEILINGS};
 use crate::config::{Config, Fleet};
-use crate::control::governor::Governor;
 use crate::host::Seconds;
-use crate::shared::take;
+use crate::store::take;
 use bytemuck::bytes_of;
 
 /// When Redis comes back empty the others are missing from it too, for up to this long.
@@ -25,7 +24,7 @@ struct Group {
 pub struct Roster {
     prefix: String,
     groups: Vec<Group>,
-    /// Whether `groups` has shares that the governors have not had.
+    /// Whether `groups` has shares that the ceilings have not had.
     answered: bool,
     settled: Seconds,
     pub bad_cap: bool,
@@ -46,7 +45,7 @@ impl Roster {
         pipeline: &mut Pipeline,
         config: &Config,
         view: &View,
-        governors: &[Governor],
+        ceilings: &mut [impl Ceiling],
         now: Seconds,
     ) {
         let prefix = &self.prefix;
@@ -55,12 +54,12 @@ impl Roster {
         let mut argument = [bytes_of(&view.replica), bytes_of(&[lapse, 0.0, 0.0])].concat();
         self.groups.clear();
         let divided = portion::is_shared(config) || view.cap(now).is_some();
-        for governor in governors
-            .iter()
-            .filter(|governor| divided && governor.is_watched(now))
+        for ceiling in ceilings
+            .iter_mut()
+            .filter(|ceiling| divided && ceiling.is_watched(now))
             .take(MAX_SHARED_CEILINGS)
         {
-            let (gate, portion) = (governor.fingerprint, governor.portion);
+            let (gate, portion) = (ceiling.id(), *ceiling.portion());
             self.groups.push(Group { gate, demand: portion.demand, share: None });
             keys.push(format!("{prefix}ceiling:{gate:016x}"));
             argument.extend_from_slice(bytes_of(&[portion.demand, portion.rate]));
@@ -99,22 +98,28 @@ impl Roster {
         Ok(())
     }
 
-    /// Gives each governor its share and the cap. With no new answer the shares stand.
-    pub fn divide(&mut self, fleet: &Fleet, view: &View, governors: &mut [Governor], now: Seconds) {
+    /// Gives each ceiling its share and the cap. With no new answer the shares stand.
+    pub fn divide(
+        &mut self,
+        fleet: &Fleet,
+        view: &View,
+        ceilings: &mut [impl Ceiling],
+        now: Seconds,
+    ) {
         let answered = std::mem::take(&mut self.answered);
         let (even, cap) = (1.0 / f64::from(view.replicas(fleet)), view.cap(now));
-        for governor in governors {
-            let old = governor.portion.share.unwrap_or(even);
-            let group = || self.groups.iter().find(|group| group.gate == governor.fingerprint);
+        for ceiling in ceilings {
+            let old = ceiling.portion().share.unwrap_or(even);
+            let group = || self.groups.iter().find(|group| group.gate == ceiling.id());
             let share =
                 match answered.then(|| group().and_then(|group| group.share).unwrap_or(even)) {
                     Some(share) if now < self.settled => share.min(old),
                     share => share.unwrap_or(old),
                 };
-            if governor.portion.cap != cap || share != old {
-                governor.wake();
+            if ceiling.portion().cap != cap || share != old {
+                ceiling.wake();
             }
-            (governor.portion.share, governor.portion.cap) = (Some(share), cap);
+            (ceiling.portion().share, ceiling.portion().cap) = (Some(share), cap);
         }
     }
 }

@@ -3,10 +3,10 @@
 use super::outbox;
 use super::portion::share;
 use crate::host::Host;
-use crate::limiter::Action;
-use crate::shared::Shared;
+use crate::runtime::limiter::Action;
+use crate::store::Store;
 use crate::testing::test;
-use crate::tests::rig::{ANN, ID, Proxy, assert_near};
+use crate::testing::{ANN, ID, Proxy, assert_near};
 use serde_json::json;
 
 fn in_fleet(env: &[(&str, &str)]) -> Proxy {
@@ -135,7 +135,7 @@ fn only_requests_that_go_upstream_are_reported_and_for_every_client_they_name() 
     }
     limiter.tick(&mut Vec::new(), proxy.now());
     let mut spent = Vec::new();
-    outbox::drain(&Shared::new(proxy.host.clone(), "api"), &mut |spend| spent.push(spend.spent));
+    outbox::drain(&Store::new(proxy.host.clone(), "api"), &mut |spend| spent.push(spend.spent));
     assert!(sent.iter().any(|sent| sent.action == Action::Pause) && admitted < 10);
     assert_eq!(spent, [admitted as f64; 2]);
 }

@@ -3,8 +3,10 @@
 use super::wire::Problem;
 use crate::config::Fleet;
 use crate::host::Seconds;
-use crate::shared::Shared;
+use crate::store::{Key, Kind, Store};
 use bytemuck::{Pod, Zeroable};
+
+const VIEW: Kind = Kind::new("fleet");
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -25,16 +27,16 @@ pub struct View {
 }
 
 impl View {
-    pub fn key(shared: &Shared) -> Vec<u8> {
-        shared.key("fleet", b"")
+    pub fn key(store: &Store) -> Key {
+        store.key(&VIEW, b"")
     }
 
-    pub fn read(shared: &Shared, key: &[u8]) -> Self {
-        bytemuck::try_pod_read_unaligned(&shared.read_bytes(key)).unwrap_or(Self::zeroed())
+    pub fn read(store: &Store, key: &Key) -> Self {
+        bytemuck::try_pod_read_unaligned(&store.read_bytes(key)).unwrap_or(Self::zeroed())
     }
 
-    pub fn write(&self, shared: &Shared) {
-        shared.update_bytes(&Self::key(shared), &mut |bytes| {
+    pub fn write(&self, store: &Store) {
+        store.update_bytes(&Self::key(store), &mut |bytes| {
             *bytes = bytemuck::bytes_of(self).to_vec();
             true
         });

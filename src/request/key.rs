@@ -2,7 +2,7 @@
 
 use super::{Request, split_once};
 use crate::config::KeySource;
-use crate::digest::fingerprint;
+use crate::request::digest::fingerprint;
 use base64::Engine;
 use serde_json::Value;
 use std::borrow::Cow;

@@ -1,10 +1,14 @@
 //! Reading a request: its key, its path, and the rule that applies.
 
+mod caller;
+pub mod digest;
 pub mod key;
 pub mod path;
 pub mod rules;
 #[cfg(test)]
 mod tests;
+
+pub use caller::Caller;
 
 use crate::host::Host;
 use std::cell::OnceCell;

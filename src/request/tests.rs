@@ -4,7 +4,7 @@ use super::rules::Rules;
 use super::*;
 use crate::config::Config;
 use crate::testing::test;
-use crate::tests::rig::{ANN, BOB, Fields, ID, Proxy, with_headers};
+use crate::testing::{ANN, BOB, Fields, ID, Proxy, with_headers};
 use base64::Engine;
 use serde_json::{Value, json};
 

@@ -1,8 +1,8 @@
 //! Who runs the controller, and whose config it follows.
 
-use super::rig::{ANN, Proxy};
 use super::step::{SLOW, play, started, stepping};
 use crate::testing::test;
+use crate::testing::{ANN, Proxy};
 use serde_json::{Value, json};
 
 fn fixed(rate: u32) -> Value {

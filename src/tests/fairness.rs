@@ -1,7 +1,7 @@
 //! Max-min fair shares of a fixed ceiling.
 
-use super::rig::{Fields, ID, Proxy, assert_near};
 use crate::testing::test;
+use crate::testing::{Fields, ID, Proxy, assert_near};
 use serde_json::{Value, json};
 
 const CEILING: f64 = 200.0;

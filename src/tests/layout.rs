@@ -4,9 +4,9 @@
 //! test, the change needs a new format byte and a migration; the file itself never changes.
 //! To record a further format: `cargo test -p tidegate record_format -- --ignored --nocapture`.
 
-use super::rig::{BOB, Proxy};
+use crate::testing::{BOB, Proxy};
 
-use crate::digest::SECRET_VARIABLE;
+use crate::request::digest::SECRET_VARIABLE;
 use crate::testing::test;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
@@ -37,8 +37,8 @@ fn configure(proxy: &mut Proxy) {
 #[test]
 #[ignore = "prints a fixture"]
 fn record_format() {
-    use super::rig::ANN;
     use super::step::{SLOW, play};
+    use crate::testing::ANN;
     let mut proxy = proxy();
     configure(&mut proxy);
     proxy.admits(ANN);

@@ -1,7 +1,7 @@
 //! Ceiling tokens that a worker holds to spend without asking.
 
-use super::rig::{ANN, Proxy};
 use crate::testing::test;
+use crate::testing::{ANN, Proxy};
 use serde_json::json;
 
 #[test]

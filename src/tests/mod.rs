@@ -9,5 +9,4 @@ mod quotas;
 mod races;
 mod records;
 mod responses;
-pub mod rig;
 mod step;

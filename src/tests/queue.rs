@@ -1,8 +1,8 @@
 //! The smoothing queue.
 
-use super::rig::{ANN, BOB, Fields, Proxy, Sent, assert_near, header};
-use crate::limiter::Action;
+use crate::runtime::limiter::Action;
 use crate::testing::test;
+use crate::testing::{ANN, BOB, Fields, Proxy, Sent, assert_near, header};
 use serde_json::{Value, json};
 
 /// A ceiling of one request each 50 ms, whose clients are known and whose one token is there.

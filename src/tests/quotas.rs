@@ -1,7 +1,7 @@
 //! What one client may use.
 
-use super::rig::{ANN, BOB, ID, Proxy, assert_near};
 use crate::testing::test;
+use crate::testing::{ANN, BOB, ID, Proxy, assert_near};
 use serde_json::json;
 
 #[test]

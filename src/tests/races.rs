@@ -1,7 +1,7 @@
 //! Workers that lose compare-and-swap races to each other.
 
-use super::rig::{ANN, ID, Proxy};
 use crate::testing::test;
+use crate::testing::{ANN, ID, Proxy};
 use serde_json::{Value, json};
 use std::cell::Cell;
 use std::rc::Rc;

@@ -1,7 +1,7 @@
 //! Shared data that this release did not write.
 
-use super::rig::{ANN, ID, Proxy};
 use crate::testing::test;
+use crate::testing::{ANN, ID, Proxy};
 use serde_json::json;
 
 /// Alters every versioned record of a limiter at work.

@@ -1,8 +1,8 @@
 //! What clients are told.
 
-use super::rig::{ANN, Fields, ID, Proxy, header};
-use crate::limiter::Reply;
+use crate::runtime::limiter::Reply;
 use crate::testing::test;
+use crate::testing::{ANN, Fields, ID, Proxy, header};
 use serde_json::{Value, json};
 
 const GRPC: Fields = &[(ID, "ann"), ("content-type", "application/grpc")];

@@ -1,7 +1,7 @@
 //! The `step` policy's arithmetic, with its default numbers.
 
-use super::rig::{ANN, Proxy, assert_near};
 use crate::testing::test;
+use crate::testing::{ANN, Proxy, assert_near};
 use serde_json::json;
 
 /// What the upstream does in one interval.

@@ -6,7 +6,7 @@ use serde_json::Value;
 use std::path::Path;
 use std::rc::Rc;
 use tidegate::config::ConfigError;
-use tidegate::digest::SECRET_VARIABLE;
+use tidegate::request::digest::SECRET_VARIABLE;
 
 /// Top-level fields of the files that embed a config. Tidegate has none of these names.
 const WRAPPER_FIELDS: &[&str] = &[

@@ -11,7 +11,7 @@ use find::Found;
 use std::path::Path;
 use text::{Fault, Text};
 use tidegate::config::{Config, KeySource, Role};
-use tidegate::digest::SECRET_VARIABLE;
+use tidegate::request::digest::SECRET_VARIABLE;
 
 /// A description or an error for each config in the file.
 pub fn file(path: &Path) -> Vec<Result<String>> {

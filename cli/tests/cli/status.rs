@@ -1,6 +1,6 @@
 use crate::{assert_says, run, tidegate};
-use tidegate::digest::Secret;
-use tidegate::status::*;
+use tidegate::request::digest::Secret;
+use tidegate::runtime::status::*;
 
 #[test]
 fn shows_the_view_with_unknowns_named_and_keys_kept_as_text() {

@@ -3,12 +3,12 @@
 use crate::{End, Proxy};
 use std::rc::Rc;
 use tidegate::config::Config;
-use tidegate::filter::Filter;
 use tidegate::host::Host;
-use tidegate::limiter::Action;
-use tidegate::memory_host::MemoryHost;
 use tidegate::request::Headers;
-use tidegate::status::{self, UpstreamStatus};
+use tidegate::runtime::filter::Filter;
+use tidegate::runtime::limiter::Action;
+use tidegate::runtime::status::{self, UpstreamStatus};
+use tidegate::testing::MemoryHost;
 use tidegate_model::Scenario;
 
 /// The limiter takes a time of zero for "never", and a real monotonic clock is far past it.
@@ -72,7 +72,7 @@ impl Proxy for Tidegate {
     }
 
     fn tick_period(&self) -> Option<f64> {
-        Some(tidegate::tick::BUSY)
+        Some(tidegate::runtime::tick::BUSY)
     }
 
     fn tick(&mut self, now: f64, worker: usize) {

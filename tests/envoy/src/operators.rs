@@ -1,7 +1,7 @@
 //! What operators see: the access log, metrics and the status view.
 
 use crate::support::*;
-use tidegate::digest::{SECRET_VARIABLE, Secret};
+use tidegate::request::digest::{SECRET_VARIABLE, Secret};
 use tidegate_lab::shipped::Shipped;
 use tidegate_lab::{Client, Upstream, jwt};
 

@@ -1,7 +1,7 @@
 //! Rules, windows, plans and overrides.
 
 use crate::support::*;
-use tidegate::digest::{SECRET_VARIABLE, Secret};
+use tidegate::request::digest::{SECRET_VARIABLE, Secret};
 use tidegate_lab::jwt;
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use crate::NAME;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::net::SocketAddr;
-use tidegate::status::{FleetStatus, Status};
+use tidegate::runtime::status::{FleetStatus, Status};
 use tidegate_lab::config::{Bootstrap, Listener, MAIN, Plugin, merge};
 use tidegate_lab::model::CLIENT_HEADER;
 use tidegate_lab::shipped::STATUS;

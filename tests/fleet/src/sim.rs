@@ -7,12 +7,12 @@ use redis::{ConnectionLike, Value};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use tidegate::config::Config;
-use tidegate::filter::Filter;
 use tidegate::host::Host;
-use tidegate::limiter::Action;
-use tidegate::memory_host::MemoryHost;
 use tidegate::request::Headers;
-use tidegate::status::{self, LimiterStatus};
+use tidegate::runtime::filter::Filter;
+use tidegate::runtime::limiter::Action;
+use tidegate::runtime::status::{self, LimiterStatus};
+use tidegate::testing::MemoryHost;
 
 pub const STEP: f64 = 0.005;
 const SIMULATED_TIME: [(&str, &str); 2] = [

@@ -3,7 +3,7 @@ use super::proxy::STATUS;
 use super::*;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use std::rc::Rc;
-use tidegate::status::{LimiterStatus, Status, UpstreamStatus};
+use tidegate::runtime::status::{LimiterStatus, Status, UpstreamStatus};
 use tidegate_lab::{Client, Envoy, Reply};
 use tokio::task::JoinSet;
 

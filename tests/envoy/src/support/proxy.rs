@@ -27,7 +27,7 @@ impl Setup {
     pub fn with_secret(secret: &str) -> Result<Self> {
         Self::viewed_by(
             Plugin::tidegate(json!({"role": "status"}))
-                .env(tidegate::digest::SECRET_VARIABLE, secret),
+                .env(tidegate::request::digest::SECRET_VARIABLE, secret),
         )
     }
 

@@ -1,0 +1,206 @@
+//! One client's slot: a head, and a meter for each thing that is counted for it.
+
+use crate::host::Seconds;
+use crate::request::digest::ClientId;
+use crate::store::{put, take};
+use bytemuck::{Pod, Zeroable};
+use std::ops::Range;
+
+/// Past this many meters the one that holds least goes. Rules bound them long before in practice.
+const MAX_METERS: usize = 64;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Head {
+    id: ClientId,
+    stamp: Seconds,
+    /// Roughly the requests of the last second.
+    recent_use: f32,
+    attempts: u16,
+    meters: u16,
+}
+
+/// A bucket, or a value that lapses.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Meter {
+    pub scope: u32,
+    /// Positive: a bucket's tokens repaid per second. Negative: minus the seconds until it lapses.
+    pace: f32,
+    /// For a bucket, the tokens owed.
+    pub value: f64,
+}
+
+impl Meter {
+    fn after(self, elapsed: Seconds) -> Option<Self> {
+        if self.pace > 0.0 {
+            let value = self.value - elapsed * f64::from(self.pace);
+            (value > 0.0).then_some(Self { value, ..self })
+        } else {
+            let pace = self.pace + elapsed as f32;
+            (pace < 0.0).then_some(Self { pace, ..self })
+        }
+    }
+
+    fn owed(self) -> f64 {
+        if self.pace > 0.0 { self.value } else { 0.0 }
+    }
+}
+
+pub struct Entry<'a> {
+    head: Head,
+    meters: &'a [u8],
+    pub place: Range<usize>,
+}
+
+pub fn entries(set: &[u8]) -> impl Iterator<Item = Entry<'_>> {
+    let mut rest = set;
+    std::iter::from_fn(move || {
+        let start = set.len() - rest.len();
+        let head: Head = take(&mut rest)?;
+        let meters = rest.split_off(..usize::from(head.meters) * size_of::<Meter>())?;
+        Some(Entry { head, meters, place: start..set.len() - rest.len() })
+    })
+}
+
+/// Where the client is, or an empty range where it would go. `None` if the set is corrupt.
+pub fn locate(set: &[u8], id: ClientId) -> Option<Range<usize>> {
+    let mut end = 0;
+    for entry in entries(set) {
+        if entry.head.id == id {
+            return Some(entry.place);
+        }
+        end = entry.place.end;
+    }
+    (end == set.len()).then_some(end..end)
+}
+
+impl Entry<'_> {
+    pub fn id(&self) -> ClientId {
+        self.head.id
+    }
+
+    pub fn idle_for(&self, now: Seconds) -> Seconds {
+        // Another worker may have read the clock later and written first.
+        (now - self.head.stamp).max(0.0)
+    }
+
+    fn meters(&self) -> impl Iterator<Item = Meter> {
+        let mut rest = self.meters;
+        std::iter::from_fn(move || take(&mut rest))
+    }
+
+    fn recent_use(&self, now: Seconds) -> f64 {
+        f64::from(self.head.recent_use) / (1.0 + self.idle_for(now))
+    }
+
+    /// The tokens the client owes, and its recent use.
+    pub fn stake(&self, now: Seconds) -> (f64, f64) {
+        let meters = self.meters().filter_map(|meter| meter.after(self.idle_for(now)));
+        (meters.map(Meter::owed).sum(), self.recent_use(now))
+    }
+}
+
+/// A client as of now. Meters are brought up to date as they are read or stored.
+pub struct Client {
+    id: ClientId,
+    pub now: Seconds,
+    /// The time since the client was last stored.
+    pub idle_for: Seconds,
+    pub recent_use: f64,
+    pub attempts: u16,
+    /// Each meter, and the time since it was last brought up to date.
+    meters: Vec<(Meter, Seconds)>,
+}
+
+impl Client {
+    pub(super) fn load(slot: &[u8], id: ClientId, now: Seconds) -> Self {
+        let mut client = Self {
+            id,
+            now,
+            idle_for: 0.0,
+            recent_use: 0.0,
+            attempts: 0,
+            meters: Vec::with_capacity(4),
+        };
+        if let Some(entry) = entries(slot).next() {
+            client.now = now.max(entry.head.stamp);
+            client.idle_for = entry.idle_for(now);
+            client.recent_use = entry.recent_use(now);
+            client.attempts = entry.head.attempts;
+            let age = client.idle_for;
+            client.meters.extend(entry.meters().map(|meter| (meter, age)));
+        }
+        client
+    }
+
+    pub(super) fn store(self, set: &mut Vec<u8>, place: Range<usize>) {
+        let mut meters = self.meters;
+        meters.retain_mut(|(meter, age)| {
+            meter.after(*age).inspect(|now| *meter = *now).is_some_and(|now| now.value > 0.0)
+        });
+        while meters.len() > MAX_METERS {
+            let least =
+                meters.iter().enumerate().min_by(|a, b| a.1.0.owed().total_cmp(&b.1.0.owed()));
+            meters.swap_remove(least.map_or(0, |(index, _)| index));
+        }
+        let head = Head {
+            id: self.id,
+            stamp: self.now,
+            recent_use: self.recent_use as f32,
+            attempts: self.attempts,
+            meters: meters.len() as u16,
+        };
+        let length = size_of::<Head>() + meters.len() * size_of::<Meter>();
+        let mut start = place.start;
+        if place.len() != length {
+            set.drain(place);
+            start = set.len();
+            set.resize(start + length, 0);
+        }
+        let mut slot = set.get_mut(start..).unwrap_or_default();
+        put(&mut slot, &head);
+        meters.iter().for_each(|(meter, _)| put(&mut slot, meter));
+    }
+
+    fn find(&self, scope: u32) -> Option<(Meter, Seconds)> {
+        self.meters.iter().copied().find(|(meter, _)| meter.scope == scope)
+    }
+
+    fn put(&mut self, meter: Meter) {
+        match self.meters.iter_mut().find(|(old, _)| old.scope == meter.scope) {
+            Some(old) => *old = (meter, 0.0),
+            None => self.meters.push((meter, 0.0)),
+        }
+    }
+
+    /// The tokens owed to a bucket whose rate has been `rate` since the time `since`.
+    /// Before that it was repaid at the rate it was stored with.
+    pub fn owed(&self, scope: u32, rate: f32, since: Seconds) -> f64 {
+        let Some((meter, age)) = self.find(scope) else {
+            return 0.0;
+        };
+        let at_new_rate = (self.now - since).min(age).max(0.0);
+        let repaid = (age - at_new_rate) * f64::from(meter.pace) + at_new_rate * f64::from(rate);
+        (meter.value - repaid).max(0.0)
+    }
+
+    /// The rate that a bucket was stored with.
+    pub fn rate(&self, scope: u32) -> Option<f32> {
+        self.find(scope).map(|(meter, _)| meter.pace)
+    }
+
+    pub fn set_owed(&mut self, scope: u32, rate: f32, owed: f64) {
+        self.put(Meter { scope, pace: rate, value: owed });
+    }
+
+    /// A value that has not lapsed.
+    pub fn value(&self, scope: u32) -> Option<f64> {
+        self.find(scope).and_then(|(meter, age)| meter.after(age)).map(|meter| meter.value)
+    }
+
+    /// A value of zero or less is not kept.
+    pub fn set_value(&mut self, scope: u32, value: f64, lasts: Seconds) {
+        self.put(Meter { scope, pace: -lasts as f32, value });
+    }
+}

@@ -1,0 +1,134 @@
+//! The client table: a fixed number of sets in shared data, each holding a bounded run of clients.
+//!
+//! A client's set never depends on the table's size, which only bounds each set's length. So a
+//! resize moves nobody, and old and new configs can share the table while a listener drains.
+
+use super::slot::{self, Client};
+use crate::host::{MetricId, Seconds};
+use crate::request::digest::ClientId;
+use crate::store::{Key, Kind, Store, TRAILER_BYTES};
+use crate::telemetry::Fault;
+
+const CLIENTS: Kind = Kind::new("clients");
+
+/// With the default size a full set just fits a 4 KiB allocation, and all of them 32 MB.
+pub(super) const SETS: u64 = 7_400;
+/// Room for a client with two windows and a little more.
+const BYTES_PER_CLIENT: usize = 64;
+/// A set is sized this many standard deviations above its mean, so about one in a million
+/// overflows at full capacity.
+const MARGIN: f64 = 4.7;
+/// A client that owes nothing is forgotten after this long.
+pub(super) const FORGET_AFTER: Seconds = 600.0;
+
+pub struct Table {
+    store: Store,
+    key: Key,
+    set_bytes: usize,
+    occupancy: MetricId,
+    evictions: MetricId,
+}
+
+#[derive(Default)]
+struct Turnover {
+    added: i64,
+    forgotten: i64,
+    evicted: i64,
+}
+
+impl Table {
+    pub fn new(store: &Store, clients: u32) -> Self {
+        let mean = f64::from(clients) / SETS as f64;
+        let ways = (mean + MARGIN * mean.sqrt() + 2.0).max(8.0) as usize;
+        Self {
+            store: store.clone(),
+            key: store.key(&CLIENTS, &[0, 0]),
+            set_bytes: ways * BYTES_PER_CLIENT - TRAILER_BYTES,
+            occupancy: store.telemetry.gauge("table_clients"),
+            evictions: store.telemetry.counter("table_evictions"),
+        }
+    }
+
+    /// Applies `change` to the client, and stores the client if it returns `Ok`.
+    /// `None` means that the update lost too many races.
+    pub fn update<T, E>(
+        &mut self,
+        now: Seconds,
+        id: ClientId,
+        mut change: impl FnMut(&mut Client) -> Result<T, E>,
+    ) -> Option<Result<T, E>> {
+        let mut result = None;
+        let stored =
+            self.update_client(now, id, &mut |client| result.insert(change(client)).is_ok());
+        result.filter(|_| stored)
+    }
+
+    /// Applies and stores a change that cannot fail.
+    pub fn edit(&mut self, now: Seconds, id: ClientId, mut change: impl FnMut(&mut Client)) {
+        self.update_client(now, id, &mut |client| {
+            change(client);
+            true
+        });
+    }
+
+    fn update_client(
+        &mut self,
+        now: Seconds,
+        id: ClientId,
+        change: &mut dyn FnMut(&mut Client) -> bool,
+    ) -> bool {
+        if let Some(index) = self.key.bytes.last_chunk_mut() {
+            *index = ((id % SETS) as u16).to_le_bytes();
+        }
+        let mut turnover = Turnover::default();
+        let stored = self.store.update_bytes(&self.key, &mut |set| {
+            turnover = Turnover::default();
+            let place = slot::locate(set, id).unwrap_or_else(|| {
+                self.store.telemetry.fault(Fault::CorruptRecord, "");
+                set.clear();
+                0..0
+            });
+            let mut client = Client::load(set.get(place.clone()).unwrap_or_default(), id, now);
+            if !change(&mut client) {
+                return false;
+            }
+            turnover.added = place.is_empty().into();
+            client.store(set, place);
+            if turnover.added > 0 || set.len() > self.set_bytes {
+                self.make_room(set, id, now, &mut turnover);
+            }
+            true
+        });
+        let growth = turnover.added - turnover.forgotten - turnover.evicted;
+        for (metric, amount) in [(self.occupancy, growth), (self.evictions, turnover.evicted)] {
+            if stored && amount != 0 {
+                self.store.host.add(metric, amount);
+            }
+        }
+        stored
+    }
+
+    /// Drops idle clients, then those who owe and use least, until the set fits.
+    fn make_room(&self, set: &mut Vec<u8>, keep: ClientId, now: Seconds, turnover: &mut Turnover) {
+        loop {
+            let others = slot::entries(set).filter(|entry| entry.id() != keep);
+            let least = others
+                .map(|entry| {
+                    let (owed, use_now) = entry.stake(now);
+                    let idle = owed == 0.0 && entry.idle_for(now) > FORGET_AFTER;
+                    (if idle { 0.0 } else { owed + use_now }, idle, entry.place)
+                })
+                .min_by(|a, b| a.0.total_cmp(&b.0));
+            match least {
+                Some((_, idle, place)) if idle || set.len() > self.set_bytes => {
+                    *(if idle { &mut turnover.forgotten } else { &mut turnover.evicted }) += 1;
+                    set.drain(place);
+                    if set.len() <= self.set_bytes && !idle {
+                        return;
+                    }
+                }
+                _ => return,
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The reply to a rejected request.
+
+pub mod quota_headers;
+
+use super::decision::{Decision, Reason, Ruling};
+use crate::admit::quota::Window;
+use crate::config::Response;
+use crate::host::Seconds;
+use quota_headers::push_name;
+use std::borrow::Cow;
+
+const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types#";
+const RESOURCE_EXHAUSTED: u32 = 8;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: Vec<(Cow<'static, str>, Cow<'static, str>)>,
+    pub body: String,
+    pub grpc_status: Option<u32>,
+    /// For Envoy's response code details.
+    pub details: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Refusal {
+    pub reason: Reason,
+    /// The time until a retry may succeed; `None` if waiting will not help.
+    pub wait: Option<Seconds>,
+}
+
+impl Refusal {
+    /// For limits that lift at no known time.
+    pub fn briefly(reason: Reason) -> Self {
+        Self { reason, wait: Some(1.0) }
+    }
+
+    pub fn for_good(reason: Reason) -> Self {
+        Self { reason, wait: None }
+    }
+}
+
+pub struct Refused<'a> {
+    pub refusal: Refusal,
+    pub policy: &'a str,
+    pub windows: &'a [Window],
+    pub cost: f64,
+    pub grpc: bool,
+}
+
+impl Refused<'_> {
+    /// `chance` is uniform in 0..1.
+    pub fn reply(&self, response: &Response, chance: f64) -> Reply {
+        let reason = self.refusal.reason;
+        let (custom, kind, title) = match reason {
+            Reason::Quota | Reason::ClientInFlight | Reason::Blocked => {
+                (&response.quota, Some("quota-exceeded"), "Quota exceeded")
+            }
+            Reason::MissingKey => (&response.missing_key, None, "The request has no client key"),
+            Reason::AmbiguousKey => (&response.quota, None, "The request has too many client keys"),
+            _ => (
+                &response.capacity,
+                Some("temporary-reduced-capacity"),
+                "Temporarily reduced capacity",
+            ),
+        };
+        let status = custom.status.unwrap_or(429);
+        let content_type = if custom.body.is_some() {
+            "text/plain; charset=utf-8"
+        } else {
+            "application/problem+json"
+        };
+        let fixed = [
+            ("content-type", content_type),
+            ("cache-control", "no-store"),
+            ("x-envoy-ratelimited", "true"),
+        ];
+        let mut headers: Vec<(Cow<str>, Cow<str>)> =
+            fixed.map(|(name, value)| (name.into(), value.into())).into();
+        let mut add = |name: &'static str, value: String| headers.push((name.into(), value.into()));
+
+        // Jitter keeps the clients refused together from returning together.
+        let jitter = |wait: Seconds| (wait / 5.0).max(1.0);
+        if let Some(wait) = self.refusal.wait {
+            // Whole seconds from the wait to the end of the jitter: rounding never adds to it.
+            let (first, last) = (wait.ceil(), (wait + jitter(wait)).floor());
+            let seconds = first + (chance * (last - first + 1.0)).floor();
+            add("retry-after", (seconds.min(last) as u64).to_string());
+        }
+        let wait = self.refusal.wait.map(|wait| wait + chance * jitter(wait));
+        if self.grpc {
+            add(
+                "grpc-retry-pushback-ms",
+                wait.map_or(-1, |wait| (wait * 1e3).ceil().min(i32::MAX.into()) as i64).to_string(),
+            );
+        }
+        for (name, value) in
+            quota_headers::describe(response.dialect, self.policy, self.windows, self.cost)
+        {
+            add(name, value);
+        }
+        for (name, value) in &custom.headers.0 {
+            headers.retain(|(own, _)| !own.eq_ignore_ascii_case(name));
+            headers.extend(
+                (!value.is_empty())
+                    .then(|| (name.to_ascii_lowercase().into(), value.clone().into())),
+            );
+        }
+        let body = match &custom.body {
+            Some(body) => body.clone(),
+            // Envoy turns the body into grpc-message.
+            None if self.grpc => title.into(),
+            None => self.problem(kind, title, status),
+        };
+        let details = Ruling(Decision::Rejected, reason).text();
+        Reply {
+            status,
+            headers,
+            body,
+            grpc_status: self.grpc.then_some(RESOURCE_EXHAUSTED),
+            details,
+        }
+    }
+
+    /// Every part is our own text or a validated name, so none needs escaping.
+    fn problem(&self, kind: Option<&str>, title: &str, status: u16) -> String {
+        let (base, kind) = kind.map_or(("about:", "blank"), |kind| (PROBLEM_TYPES, kind));
+        let policies = match self.refusal.reason {
+            Reason::Quota => {
+                let violated =
+                    self.windows.iter().filter(|window| window.wait_for(self.cost) > 0.0);
+                let names: Vec<_> = violated
+                    .map(|window| {
+                        let mut name = String::new();
+                        push_name(&mut name, self.policy, window);
+                        name
+                    })
+                    .collect();
+                format!(r#","violated-policies":["{}"]"#, names.join(r#"",""#))
+            }
+            Reason::Blocked | Reason::ClientInFlight => {
+                format!(r#","violated-policies":["{}"]"#, self.policy)
+            }
+            _ => String::new(),
+        };
+        format!(r#"{{"type":"{base}{kind}","title":"{title}","status":{status}{policies}}}"#)
+    }
+}

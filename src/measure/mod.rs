@@ -1,0 +1,6 @@
+//! What is seen of an upstream and of its clients.
+
+pub mod heavy;
+pub mod outcome;
+pub mod samples;
+pub mod upstream_stats;

@@ -1,0 +1,22 @@
+//! What runs in a proxy: the filter, the controller service and the status view.
+
+pub mod controller;
+mod election;
+pub mod filter;
+pub mod limiter;
+pub mod service;
+pub mod status;
+
+/// How often a root ticks, by what it is doing.
+pub mod tick {
+    use crate::host::Seconds;
+
+    /// Queued requests are released on the tick, so this is how even their stream is.
+    pub const QUEUEING: Seconds = 0.003;
+    /// Samples reach the controller, and its limits the workers, within two of these.
+    pub const BUSY: Seconds = 0.025;
+    /// An idle controller notices new traffic within this.
+    pub const CONTROLLING: Seconds = 0.1;
+    /// Just often enough to keep a config from lapsing, and to notice a lease that has.
+    pub const IDLE: Seconds = 0.45;
+}

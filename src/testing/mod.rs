@@ -1,0 +1,13 @@
+//! A host in memory and a simulated proxy, for tests and simulations. The module is built without them.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod host;
+mod proxy;
+
+pub use host::MemoryHost;
+pub use proxy::*;
+
+#[cfg(all(test, not(target_arch = "wasm32")))]
+pub use core::prelude::v1::test;
+#[cfg(all(test, target_arch = "wasm32"))]
+pub use wasm_bindgen_test::wasm_bindgen_test as test;
