@@ -7,6 +7,11 @@ ENVOY_VERSION ?= 1.40.2
 PINNED_ENVOY := $(CURDIR)/.tools/bin/envoy-$(ENVOY_VERSION)
 export ENVOY ?= $(PINNED_ENVOY)
 WASM_TARGET := wasm32-unknown-unknown
+# Naming the same packages each time keeps their features the same, so that each crate is built once.
+NATIVE := --locked --workspace --exclude tidegate-plugin --exclude tidegate-fuzz
+SUITES := envoy fleet istio monitoring
+# Runs the tests in one folder of tests/. ARGS picks among them by name.
+system-tests = cargo test $(NATIVE) --test system -- $(patsubst %,--skip %::,$(filter-out $(1),$(SUITES))) $(ARGS)
 
 .PHONY: build module rust envoy test test-core test-wasm test-envoy lint
 
@@ -35,7 +40,7 @@ dist/tidegate.wasm: target/$(WASM_TARGET)/module/tidegate_plugin.wasm plugin/exp
 test: test-core test-wasm
 
 test-core: rust
-	cargo test --locked --workspace --exclude tidegate-plugin --exclude tidegate-fuzz --exclude tidegate-tests --exclude tidegate-istio-tests --exclude tidegate-fleet-tests --exclude tidegate-monitoring-tests
+	cargo test --locked --workspace --exclude tidegate-plugin --exclude tidegate-fuzz --exclude tidegate-tests
 
 test-wasm: rust
 	@scripts/tool node wasm-test-runner

@@ -7,11 +7,11 @@ stores:
 test: test-fleet
 
 test-fleet: module envoy stores
-	cargo test --locked -p tidegate-fleet-tests -- --test-threads 2
+	$(call system-tests,fleet) --test-threads 2
 
 # For example: make fleet-bench ARGS="cpu". ARGS=--help lists the rest.
 fleet-bench: module envoy stores
-	cargo run --locked --release -p tidegate-fleet-tests -- $(ARGS)
+	cargo run --locked --release -p tidegate-tests --bin fleet-bench -- $(ARGS)
 
 # Needs Docker and curl, and ports 10001 to 10003.
 fleet-partition:

@@ -35,9 +35,9 @@ lint-workflows:
 test: test-istio
 
 test-istio: package envoy
-	cargo build --locked -p tidegate-cli
-	cargo test --locked -p tidegate-istio-tests
+	cargo build $(NATIVE) --bin tidegate
+	$(call system-tests,istio)
 
 # Compares the ways that a shedding sidecar and its callers can behave. Takes about five minutes.
 sick-pod: module envoy
-	cargo run --locked -p tidegate-istio-tests --example sick_pod
+	cargo run --locked -p tidegate-tests --bin sick-pod

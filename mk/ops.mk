@@ -8,7 +8,7 @@ test: test-monitoring
 test-monitoring: module envoy
 	@scripts/tool prometheus promtool
 	promtool test rules tests/monitoring/alerts.test.yml
-	cargo test --locked -p tidegate-monitoring-tests
+	$(call system-tests,monitoring)
 
 lint: lint-fuzz
 

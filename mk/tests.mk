@@ -1,7 +1,6 @@
 # The built module in a real Envoy. ARGS goes to the test binary: `make test-envoy ARGS=queue`.
 OLDEST_ENVOY_VERSION := 1.36.4
 SOAK_SECONDS ?= 1200
-ENVOY_TEST = cargo test --locked -p tidegate-tests --
 
 ifeq ($(ENVOY),$(PINNED_ENVOY))
 TESTED_ENVOYS := $(ENVOY) $(CURDIR)/.tools/bin/envoy-$(OLDEST_ENVOY_VERSION)
@@ -18,18 +17,18 @@ oldest-envoy:
 	@scripts/tool envoy-$(OLDEST_ENVOY_VERSION)
 
 saboteur: rust
-	cargo build --locked --target $(WASM_TARGET) -p tidegate-saboteur
-	cargo build --locked -p tidegate-clock
+	cargo build --locked --target $(WASM_TARGET) -p tidegate-plugin --example saboteur
+	cargo build $(NATIVE) --example clock
 
 # These tests mostly wait, so more of them run at once than a small machine has cores.
 test-envoy: module envoy saboteur
 	@scripts/tool openssl
-	for envoy in $(TESTED_ENVOYS); do ENVOY=$$envoy $(ENVOY_TEST) --test-threads 3 $(ARGS) || exit; done
+	for envoy in $(TESTED_ENVOYS); do ENVOY=$$envoy $(call system-tests,envoy) --test-threads 3 || exit; done
 
 soak: module envoy saboteur
-	SOAK_SECONDS=$(SOAK_SECONDS) $(ENVOY_TEST) --ignored --test-threads 1 --nocapture $(ARGS)
+	SOAK_SECONDS=$(SOAK_SECONDS) $(call system-tests,envoy) --ignored --test-threads 1 --nocapture
 
 lint: lint-saboteur
 
 lint-saboteur: rust
-	cargo clippy --locked -p tidegate-saboteur --target $(WASM_TARGET) -- -D warnings
+	cargo clippy --locked -p tidegate-plugin --example saboteur --target $(WASM_TARGET) -- -D warnings

@@ -1,0 +1,21 @@
+//! The built module in a real Envoy: `$ENVOY`, with `dist/tidegate.wasm`. Run it with `make test-envoy`.
+//!
+//! Envoy compiles the module on every start, so one test often loads several limiters.
+//! Tests marked `#[ignore]` are the long ones, which `make soak` runs.
+
+mod auto;
+mod exactness;
+mod faults;
+mod hostile;
+mod in_flight;
+mod keys;
+mod lease;
+mod operators;
+mod outcomes;
+mod overload;
+mod queue;
+mod replies;
+mod rules;
+mod soak;
+mod step;
+mod updates;
