@@ -77,6 +77,7 @@ async fn a_long_window_is_exact_again_after_an_outage() -> Result<()> {
 #[tokio::test]
 async fn an_outage_is_not_held_against_a_client_under_its_quota() -> Result<()> {
     let (_store, mut sim) = three_simulated(usual_quota()).await?;
+    sim.random.seed(0);
     let flows = [Flow::new("ann", 35.0, &[1, 1, 1])];
     for network in [Network::GOOD, Network::Cut, Network::GOOD] {
         sim.set_network(network);

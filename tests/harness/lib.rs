@@ -1,4 +1,5 @@
-//! What the tests share, on top of the lab's harness.
+//! What the tests share. The lab starts each Envoy; [`Running`] and [`Limiter`] are how a test
+//! talks to it, whether it came from a [`Setup`], joined a [`fleet`] or was given [`istio`] manifests.
 
 mod call;
 pub mod fleet;
@@ -6,6 +7,7 @@ mod flow;
 pub mod istio;
 mod limiter;
 mod proxy;
+mod running;
 pub mod saboteur;
 pub mod xds;
 
@@ -14,6 +16,7 @@ pub use call::{Call, KEY, by, nobody};
 pub use flow::Tally;
 pub use limiter::Limiter;
 pub use proxy::{Proxy, Setup, filter};
+pub use running::Running;
 pub use serde_json::{Value, json};
 pub use tidegate_lab::config::{self, Listener, Plugin, UPSTREAM, merge};
 pub use tidegate_lab::upstream::{Settings, script};

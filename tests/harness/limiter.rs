@@ -1,5 +1,4 @@
 use super::flow::Flow;
-use super::proxy::STATUS;
 use super::*;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use std::rc::Rc;
@@ -11,7 +10,8 @@ use tokio::task::JoinSet;
 pub struct Limiter {
     pub name: String,
     pub client: Client,
-    pub(super) envoy: Rc<Envoy>,
+    pub envoy: Rc<Envoy>,
+    pub(super) status_listener: &'static str,
 }
 
 impl Limiter {
@@ -64,7 +64,7 @@ impl Limiter {
     }
 
     pub async fn status_page(&self) -> Result<Reply> {
-        Client::new(self.envoy.address(STATUS)).send(nobody().request()).await
+        running::status_page(&self.envoy, self.status_listener).await
     }
 
     /// Empty until the limiter has announced itself.

@@ -1,10 +1,8 @@
 use super::*;
-use std::rc::Rc;
+use derive_more::{Deref, DerefMut};
+use tidegate_lab::Upstream;
 use tidegate_lab::config::Bootstrap;
-use tidegate_lab::{Client, Envoy, Upstream};
-
-pub(super) const STATUS: &str = "status";
-const TRAP: &str = "Function: proxy_on_";
+use tidegate_lab::shipped::STATUS;
 
 /// The filter of the limiter `name`.
 pub fn filter(name: &str, config: Value) -> Value {
@@ -75,66 +73,25 @@ impl Setup {
     }
 
     pub async fn start(self) -> Result<Proxy> {
-        Ok(Proxy {
-            envoy: Rc::new(self.bootstrap.start().await?),
-            upstream: self.upstream,
-            may_trap: false,
-        })
+        let running = Running::new(self.bootstrap.start().await?, STATUS);
+        Ok(Proxy { running, upstream: self.upstream })
     }
 }
 
-/// Dropping it fails the test if a VM trapped, which failing open would otherwise hide.
+/// An Envoy started from a [`Setup`], and the upstream behind it.
+#[derive(Deref, DerefMut)]
 pub struct Proxy {
-    pub envoy: Rc<Envoy>,
+    #[deref]
+    #[deref_mut]
+    running: Running,
     pub upstream: Upstream,
-    pub may_trap: bool,
 }
 
 impl Proxy {
-    /// The limiter on the listener `name`, over enough connections to meet every worker.
-    pub async fn limiter(&self, name: &str) -> Result<Limiter> {
-        Ok(Limiter {
-            name: name.into(),
-            client: Client::new(self.envoy.address(name)).connect(8).await?,
-            envoy: self.envoy.clone(),
-        })
-    }
-
-    pub async fn limiters<const N: usize>(&self, names: [&str; N]) -> Result<[Limiter; N]> {
-        let limiters =
-            futures_util::future::try_join_all(names.map(|name| self.limiter(name))).await?;
-        Ok(limiters.try_into().ok().unwrap())
-    }
-
-    pub fn lines(&self, text: &str) -> Vec<String> {
-        self.envoy.log().lines().filter(|line| line.contains(text)).map(Into::into).collect()
-    }
-
-    /// Waits for a log line that contains `text`.
-    pub async fn logged(&self, text: &str) -> Result<String> {
-        Ok(until(text, async || Ok(self.lines(text)), |lines| !lines.is_empty()).await?.remove(0))
-    }
-
-    /// The bytes on Envoy's heap, which holds the shared data but not the VMs' own memory.
-    pub async fn allocated(&self) -> Result<u64> {
-        let page: Value = serde_json::from_slice(&self.envoy.admin("/memory").await?.body)?;
-        let bytes = page["allocated"].as_str().unwrap().parse()?;
-        anyhow::ensure!(bytes > 0, "this Envoy does not report its memory");
-        Ok(bytes)
-    }
-
     /// Waits until the upstream holds exactly `count` requests paused.
     pub async fn holding(&self, count: u64) -> Result<()> {
         until("paused requests", async || Ok(self.upstream.paused()), |held| *held == count)
             .await
             .map(drop)
-    }
-}
-
-impl Drop for Proxy {
-    fn drop(&mut self) {
-        if !self.may_trap && !std::thread::panicking() {
-            assert_eq!(self.lines(TRAP), [""; 0], "a VM trapped");
-        }
     }
 }

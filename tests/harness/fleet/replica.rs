@@ -1,14 +1,16 @@
 //! One real Envoy of a fleet.
 
 use super::NAME;
+use crate::{Limiter, Running, by};
 use anyhow::{Context, Result, ensure};
+use derive_more::Deref;
 use serde_json::{Value, json};
 use std::net::SocketAddr;
 use tidegate::runtime::status::{FleetStatus, Status};
 use tidegate_lab::config::{Bootstrap, Listener, MAIN, Plugin, merge};
 use tidegate_lab::model::CLIENT_HEADER;
 use tidegate_lab::shipped::STATUS;
-use tidegate_lab::{Client, Envoy, Reply, eventually, get, repository_path};
+use tidegate_lab::{eventually, repository_path};
 
 pub const SECRET: &str = "a secret that the whole fleet shares";
 
@@ -56,16 +58,17 @@ pub fn bootstrap(
     if with_service { bootstrap.service(role("controller")) } else { bootstrap }
 }
 
+#[derive(Deref)]
 pub struct Replica {
-    pub envoy: Envoy,
-    pub client: Client,
+    #[deref]
+    limiter: Limiter,
+    running: Running,
 }
 
 impl Replica {
     pub async fn start(bootstrap: Bootstrap) -> Result<Self> {
-        let envoy = bootstrap.start().await?;
-        let client = Client::new(envoy.address(MAIN)).connect(4).await?;
-        Ok(Self { envoy, client })
+        let running = Running::new(bootstrap.start().await?, STATUS);
+        Ok(Self { limiter: running.limiter_on(MAIN, NAME).await?, running })
     }
 
     pub async fn join(
@@ -98,15 +101,11 @@ impl Replica {
         Ok(replicas)
     }
 
-    pub async fn get(&self, client: &str) -> Result<Reply> {
-        self.client.send(get("/", &[(CLIENT_HEADER, client)])).await
-    }
-
     /// How many of `count` requests in a row are admitted. The rest must be refused with 429.
     pub async fn admitted(&self, client: &str, count: usize) -> Result<usize> {
         let mut admitted = 0;
         for _ in 0..count {
-            let status = self.get(client).await?.status();
+            let status = self.code(&by(client)).await?;
             ensure!(status == 200 || status == 429, "the answer was {status}");
             admitted += usize::from(status == 200);
         }
@@ -114,8 +113,7 @@ impl Replica {
     }
 
     pub async fn fleet(&self) -> Result<FleetStatus> {
-        let view = Client::new(self.envoy.address(STATUS)).send(get("/", &[])).await?;
-        let status: Status = serde_json::from_slice(&view.body)?;
+        let status: Status = serde_json::from_value(self.running.status().await?)?;
         status
             .limiters
             .into_iter()
@@ -130,15 +128,9 @@ impl Replica {
         shown.map(drop).with_context(|| format!("the view shows {last:?}"))
     }
 
-    /// One of the limiter's metrics, or zero.
-    pub async fn metric(&self, name: &str) -> Result<u64> {
-        Ok(self.envoy.stats(name).await?.values().sum())
-    }
-
     /// Waits for enough syncs that all it has admitted is in Redis, and all in Redis is known here.
     pub async fn synced(&self) -> Result<()> {
         let wanted = self.metric("fleet_syncs").await? + 4;
-        let done = async || (self.metric("fleet_syncs").await.ok()? >= wanted).then_some(());
-        eventually("four syncs", done).await
+        self.reaches("fleet_syncs", |syncs| syncs >= wanted).await.map(drop)
     }
 }

@@ -3,18 +3,14 @@
 
 use super::{Flow, SECRET, Store, Tally};
 use anyhow::Result;
+use derive_more::Deref;
 use redis::{ConnectionLike, Value};
 use std::collections::VecDeque;
-use std::rc::Rc;
-use tidegate::config::Config;
-use tidegate::host::Host;
-use tidegate::request::Headers;
-use tidegate::runtime::filter::Filter;
-use tidegate::runtime::limiter::Action;
-use tidegate::runtime::status::{self, LimiterStatus};
-use tidegate::testing::MemoryHost;
+use tidegate::runtime::status::LimiterStatus;
+use tidegate::testing::{ID, Proxy, START};
 
 pub const STEP: f64 = 0.005;
+const WORKERS: usize = 2;
 const SIMULATED_TIME: [(&str, &str); 2] = [
     ("redis.call('TIME')", "redis.call('MGET', 'seconds', 'micros')"),
     ("'EX', lasts", "'EX', lasts + 600"),
@@ -39,17 +35,18 @@ enum Event {
     Returns(Option<Vec<u8>>),
 }
 
-pub struct Proxy {
-    pub host: Rc<MemoryHost>,
+/// A simulated proxy, and its way to the store.
+#[derive(Deref)]
+pub struct Member {
+    #[deref]
+    proxy: Proxy,
     pub network: Network,
-    /// Each worker, and the time of its last tick.
-    workers: Vec<(Filter, f64)>,
     calls_seen: usize,
     events: VecDeque<(f64, u32, Event)>,
 }
 
 pub struct Sim {
-    pub proxies: Vec<Proxy>,
+    pub proxies: Vec<Member>,
     pub now: f64,
     pub random: fastrand::Rng,
     /// Calls that reached the store, and the longest of them.
@@ -65,7 +62,7 @@ impl Sim {
         store.run("FLUSHALL")?;
         let mut sim = Self {
             proxies: Vec::new(),
-            now: 1000.0,
+            now: START + 1.0,
             random: fastrand::Rng::with_seed(7),
             calls: 0,
             longest_call: 0,
@@ -80,22 +77,18 @@ impl Sim {
     }
 
     pub fn join(&mut self) -> Result<()> {
-        let host = Rc::new(MemoryHost::default());
-        host.seed.set(self.random.u64(..));
-        host.env.borrow_mut().insert("TIDEGATE_SECRET".into(), SECRET.into());
-        let mut workers = Vec::new();
-        for _ in 0..2 {
-            let text = self.config.as_bytes();
-            let filter = Filter::new(host.clone(), Config::parse(text)?, text, "", self.now)?;
-            workers.push((filter, self.now - 0.1 * self.random.f64()));
+        let mut proxy = Proxy::default();
+        proxy.host.seed.set(self.random.u64(..));
+        proxy.host.env.borrow_mut().insert("TIDEGATE_SECRET".into(), SECRET.into());
+        // Workers start at odd moments, so that their ticks do not fall together.
+        proxy.skip(self.now - START - 0.1);
+        for _ in 0..WORKERS {
+            proxy.run(0.1 / WORKERS as f64 * self.random.f64());
+            proxy.configure_from_text(1, self.config.as_bytes());
         }
-        self.proxies.push(Proxy {
-            host,
-            network: Network::GOOD,
-            workers,
-            calls_seen: 0,
-            events: VecDeque::new(),
-        });
+        proxy.run_until(self.now);
+        let events = VecDeque::new();
+        self.proxies.push(Member { proxy, network: Network::GOOD, calls_seen: 0, events });
         Ok(())
     }
 
@@ -104,20 +97,13 @@ impl Sim {
     }
 
     pub fn status(&self, replica: usize) -> LimiterStatus {
-        let host: Rc<dyn Host> = self.proxies[replica].host.clone();
-        status::collect(&host, self.now).limiters.remove(0)
+        self.proxies[replica].status()
     }
 
     /// Whether the request is admitted. It is answered at once.
     pub fn request(&mut self, replica: usize, client: &str) -> bool {
-        let (worker, _) = &mut self.proxies[replica].workers[self.random.usize(..2)];
-        let headers: [(&[u8], &[u8]); 2] = [(b":path", b"/"), (b"x-client-id", client.as_bytes())];
-        let action = worker.request(1, Headers(&headers), self.now);
-        let served: [(&[u8], &[u8]); 2] =
-            [(b":status", b"200"), (b"x-envoy-upstream-service-time", b"1")];
-        worker.limiter.response(1, Headers(&served), self.now);
-        worker.limiter.end(1, self.now);
-        matches!(action, Action::Continue(_))
+        self.proxies[replica]
+            .admits_on(self.random.usize(..WORKERS), &[(":path", "/"), (ID, client)])
     }
 
     /// How many of `count` requests at one instant are admitted.
@@ -139,6 +125,7 @@ impl Sim {
         let mut tallies = vec![Tally::default(); flows.len()];
         for step in 1..=(seconds / STEP).round() as u32 {
             self.now += STEP;
+            self.proxies.iter().for_each(|proxy| proxy.run_until(self.now));
             for (flow, tally) in flows.iter().zip(&mut tallies) {
                 for _ in tally.admitted + tally.refused..(flow.rate * STEP * f64::from(step)) as u32
                 {
@@ -148,7 +135,7 @@ impl Sim {
             }
             also(self);
             for index in 0..self.proxies.len() {
-                self.proxies[index].tick(self.now);
+                self.proxies[index].send_calls(self.now);
                 self.deliver(index)?;
             }
         }
@@ -170,8 +157,8 @@ impl Sim {
                 }
                 Event::Returns(reply) => {
                     let (status, body) = (reply.as_ref().map(|_| 200), reply.unwrap_or_default());
-                    for (worker, _) in &mut self.proxies[index].workers {
-                        worker.controller.reply(token, status, &body, now);
+                    for root in &self.proxies[index].roots {
+                        root.filter.borrow_mut().controller.reply(token, status, &body, now);
                     }
                 }
             }
@@ -206,16 +193,10 @@ impl Sim {
     }
 }
 
-impl Proxy {
-    fn tick(&mut self, now: f64) {
-        self.host.wall_clock.set(now);
-        for (worker, ticked) in &mut self.workers {
-            if now - *ticked >= worker.tick_period() - 1e-6 {
-                *ticked = now;
-                worker.tick(now);
-            }
-        }
-        for call in &mut self.host.calls.borrow_mut()[self.calls_seen..] {
+impl Member {
+    /// Puts the calls made since the last step on the network.
+    fn send_calls(&mut self, now: f64) {
+        for call in &mut self.proxy.host.calls.borrow_mut()[self.calls_seen..] {
             let (token, body) = (self.calls_seen as u32, std::mem::take(&mut call.body));
             self.calls_seen += 1;
             // A new call means that the last has ended.

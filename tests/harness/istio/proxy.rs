@@ -1,16 +1,21 @@
 //! A running proxy, and what tests ask of it.
 
+use crate::Running;
 use anyhow::Result;
+use derive_more::{Deref, DerefMut};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tidegate_lab::config::{MAIN, cluster, merge, socket_address};
-use tidegate_lab::{Client, Envoy, Launch, Port, Reply, Server, get, jwt};
+use tidegate_lab::{Client, Launch, Port, Reply, Server, get, jwt};
 
 /// The listener that the manifests add for the status view.
 pub const STATUS: &str = "tidegate_status";
 
+#[derive(Deref, DerefMut)]
 pub struct Proxy {
-    pub envoy: Envoy,
+    #[deref]
+    #[deref_mut]
+    running: Running,
     /// Holds a file for each filter that is delivered through ECDS.
     pub(crate) extensions: TempDir,
     client: Client,
@@ -32,7 +37,7 @@ impl Proxy {
         let config = merge(common, bootstrap).to_string();
         let envoy = Launch { config, admin, workers: 2, args, env: Vec::new() }.start().await?;
         let client = Client::new(envoy.address(MAIN));
-        Ok(Self { envoy, extensions, client })
+        Ok(Self { running: Running::new(envoy, STATUS), extensions, client })
     }
 
     pub async fn get(&self, path: &str, headers: &[(&str, &str)]) -> Result<Reply> {
@@ -43,15 +48,6 @@ impl Proxy {
     pub async fn get_as(&self, subject: &str, path: &str) -> Result<Reply> {
         let token = jwt::bearer(&json!({"sub": subject}));
         self.get(path, &[("authorization", &token), ("origin", "https://app.example.com")]).await
-    }
-
-    pub async fn status(&self) -> Result<Value> {
-        let view = Client::new(self.envoy.address(STATUS)).send(get("/", &[])).await?;
-        Ok(serde_json::from_slice(&view.body)?)
-    }
-
-    pub async fn metrics(&self) -> Result<String> {
-        Ok(self.envoy.admin("/stats/prometheus").await?.text())
     }
 }
 
