@@ -199,6 +199,12 @@ impl Proxy {
         })
     }
 
+    pub fn trailers(&self, sent: &Sent, fields: Fields) {
+        with_headers(fields, |headers| {
+            sent.root.filter.borrow_mut().limiter.trailers(sent.id, headers, self.now());
+        });
+    }
+
     /// Responds, and ends the request.
     pub fn answer(&self, sent: &Sent, fields: Fields) -> HeaderList {
         let added = self.respond(sent, fields);

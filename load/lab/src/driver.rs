@@ -61,7 +61,7 @@ impl Run {
         }
         let scenario = Scenario { proxies: proxies.len(), ..scenario.clone() };
         let requests = schedule(&scenario, seed);
-        upstream.play(scenario.service.clone(), seed);
+        upstream.play(scenario.pools.clone(), seed);
         let direct = Client::new(upstream.address());
         Ok(Self(Arc::new(Shared {
             scenario,
@@ -125,12 +125,12 @@ impl Run {
         let request = &self.0.requests[index];
         let group = &self.0.scenario.groups[request.group];
         let client = request.proxy.map_or(&self.0.direct, |proxy| &self.0.proxies[proxy]);
-        let (id, kind) = (request.id.to_string(), script::kind_text(request.call.kind));
+        let (id, job) = (request.id.to_string(), serde_json::json!(request.job).to_string());
+        let path = self.0.scenario.call(request).path_for(request.path_seed);
         for attempts in 1.. {
             let sent = self.now();
-            let reply =
-                client.send(get(request.call.path, &[(CLIENT_HEADER, &id), (script::KIND, &kind)]));
-            let outcome = match timeout(Duration::from_secs_f64(group.timeout), reply).await {
+            let reply = client.send(get(&path, &[(CLIENT_HEADER, &id), (script::JOB, &job)]));
+            let outcome = match timeout(Duration::from_secs_f64(request.patience), reply).await {
                 Ok(Ok(reply)) if reply.headers.contains_key(SERVED) => {
                     Outcome::Answered(reply.status())
                 }

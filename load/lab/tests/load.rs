@@ -33,7 +33,7 @@ async fn requests_wait_their_turn() -> Result<()> {
     let began = Instant::now();
     futures_util::future::try_join_all((0..60).map(|_| client.send(get("/", &[])))).await?;
     assert!(began.elapsed() > Duration::from_millis(240));
-    let failing = get("/", &[(script::KIND, "fails")]);
+    let failing = get("/", &[(script::JOB, r#"{"time": 0, "fails": true, "body": "Whole"}"#)]);
     assert_eq!(client.send(failing).await?.status(), 500);
     Ok(())
 }

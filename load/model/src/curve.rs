@@ -1,5 +1,6 @@
 //! A value that changes over time.
 
+use std::fmt;
 use std::ops::Range;
 
 /// Straight lines between `(time, value)` points, level before the first and after the last.
@@ -26,6 +27,18 @@ impl Curve {
         Self(vec![(span.start, before), (span.end, after)])
     }
 
+    /// `inside` for `length` in each `period` of `span`, and `outside` at other times.
+    pub fn periodic(
+        outside: f64,
+        inside: f64,
+        span: &Range<f64>,
+        period: f64,
+        length: f64,
+    ) -> Self {
+        let starts = crate::record::split(span, period).map(|piece| piece.start);
+        Self(starts.flat_map(|at| Self::pulse(outside, inside, &(at..at + length)).0).collect())
+    }
+
     pub fn at(&self, time: f64) -> f64 {
         let next = self.0.partition_point(|point| point.0 <= time);
         let (start, from) = self.0[next.saturating_sub(1)];
@@ -37,6 +50,16 @@ impl Curve {
 
     pub fn peak(&self) -> f64 {
         self.0.iter().map(|point| point.1).fold(0.0, f64::max)
+    }
+}
+
+impl fmt::Display for Curve {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if let [(_, value)] = self.0[..] {
+            return write!(out, "{value:.3}");
+        }
+        let points = self.0.iter().map(|(time, value)| format!("{value:.3}@{time:.0}s"));
+        write!(out, "[{}]", points.collect::<Vec<_>>().join(" "))
     }
 }
 

@@ -55,7 +55,7 @@ pub struct Record<'a> {
     pub(crate) scenario: &'a Scenario,
     requests: &'a [Request],
     /// In order of sending.
-    attempts: Vec<Attempt>,
+    pub(crate) attempts: Vec<Attempt>,
     fates: Vec<Fate>,
 }
 
@@ -72,7 +72,8 @@ impl<'a> Record<'a> {
         for attempt in &attempts {
             let fate = &mut fates[attempt.request];
             let waited = attempt.ended - *first_sent[attempt.request].get_or_insert(attempt.sent);
-            let in_time = waited <= scenario.scoring.in_time;
+            let allowance = scenario.scoring.allowance(requests[attempt.request].unloaded);
+            let in_time = waited <= allowance + scenario.scoring.in_time;
             fate.good |= in_time && attempt.outcome == Outcome::Answered(200);
             fate.served |= in_time && matches!(attempt.outcome, Outcome::Answered(200 | 500));
             fate.admitted |= attempt.outcome != Outcome::Rejected;
@@ -106,7 +107,7 @@ impl<'a> Record<'a> {
             demand: rate(scored().count()),
             good: rate(scored().filter(|(_, fate)| fate.good).count()),
             served: rate(scored().filter(|(_, fate)| fate.served).count()),
-            capacity: self.scenario.service.capacity(&span),
+            capacity: self.scenario.capacity(&span),
             p95: percentile(&mut latencies, 0.95),
             span: span.clone(),
         }
@@ -122,7 +123,11 @@ impl<'a> Record<'a> {
     }
 
     pub(crate) fn is_scored(&self, request: &Request) -> bool {
-        request.call.scored && self.role(request) != Role::Newcomer
+        !request.cancelled && self.takes_a_share(request)
+    }
+
+    pub(crate) fn takes_a_share(&self, request: &Request) -> bool {
+        self.scenario.call(request).scored && self.role(request) != Role::Newcomer
     }
 }
 

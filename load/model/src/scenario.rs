@@ -1,6 +1,6 @@
 //! A scenario as data: who sends what, to which upstream, and how it is scored.
 
-use crate::{CLIENT_HEADER, Curve, Outcome, Service};
+use crate::{CLIENT_HEADER, Call, Curve, Outcome, Pool, Request, Target};
 use serde_json::{Value, json};
 use std::ops::Range;
 
@@ -13,7 +13,8 @@ pub struct Scenario {
     pub duration: f64,
     pub disturbed: Range<f64>,
     pub groups: Vec<Group>,
-    pub service: Service,
+    pub pools: Vec<Pool>,
+    pub target: Target,
     pub scoring: Scoring,
     /// What the operator told each proxy's limiter. The oracle honours the quota.
     pub numbers: Option<Numbers>,
@@ -28,6 +29,52 @@ impl Scenario {
     /// The same load for a limiter that is told only how to tell clients apart.
     pub fn without_numbers(self) -> Self {
         Self { numbers: None, ..self }
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.target == Target::Healthy
+    }
+
+    pub fn call(&self, request: &Request) -> &Call {
+        &self.groups[request.group].calls[request.call]
+    }
+
+    /// Every group's calls, each with its rate at `time`.
+    pub fn rates(&self, time: f64) -> impl Iterator<Item = (&Call, f64)> {
+        self.groups.iter().flat_map(move |group| {
+            let weights: f64 = group.calls.iter().map(|call| call.weight.at(time)).sum();
+            let rate = group.rate.at(time) * group.clients as f64 / weights;
+            group.calls.iter().map(move |call| (call, rate * call.weight.at(time)))
+        })
+    }
+
+    /// How many healthy workers of `pool` the demand at `time` would keep busy.
+    pub fn demand_on(&self, pool: usize, time: f64) -> f64 {
+        let calls = self.rates(time).filter(|(call, _)| call.pool == Some(pool));
+        calls.map(|(call, rate)| rate * call.work(time)).sum()
+    }
+
+    /// The mean work of the scored requests sent to `pool` at `time`, if there are any.
+    pub fn mean_work(&self, pool: usize, time: f64) -> Option<f64> {
+        let calls = self.rates(time).filter(|(call, _)| call.scored && call.pool == Some(pool));
+        let (work, requests) = calls.fold((0.0, 0.0), |(work, requests), (call, rate)| {
+            (work + rate * call.work(time), requests + rate)
+        });
+        (work > 0.0).then(|| work / requests)
+    }
+
+    /// The most requests a second that the pools could answer over `span`, in the mix then sent.
+    pub fn capacity(&self, span: &Range<f64>) -> f64 {
+        let each = self.pools.iter().enumerate().filter_map(|(index, pool)| {
+            let work = self.mean_work(index, span.start.midpoint(span.end))?;
+            Some(pool.capacity(span, work) / work)
+        });
+        each.sum()
+    }
+
+    /// The workers of every pool at the start.
+    pub fn workers(&self) -> usize {
+        self.pools.iter().map(|pool| pool.phases[0].workers).sum()
     }
 
     /// The filter's JSON config.
@@ -72,6 +119,16 @@ pub struct Scoring {
     pub window: f64,
     /// An answer counts if it comes this soon after the request was first sent.
     pub in_time: f64,
+    /// Whether requests differ. If so, `in_time` and clients' timeouts start after a request's own
+    /// unloaded time, and each pool is shared on its own.
+    pub mixed: bool,
+}
+
+impl Scoring {
+    /// The part of a request's unloaded time that does not count as waiting.
+    pub fn allowance(&self, unloaded: f64) -> f64 {
+        if self.mixed { unloaded } else { 0.0 }
+    }
 }
 
 /// Open-loop clients that behave alike.
@@ -97,7 +154,7 @@ impl Group {
             clients,
             rate,
             arrivals: Arrivals::Poisson,
-            calls: vec![Call::NORMAL],
+            calls: vec![Call::usual()],
             retries: Retries { times: 0, gap: 0.0 },
             timeout: 1.0,
         }
@@ -141,46 +198,4 @@ pub enum Arrivals {
 pub struct Retries {
     pub times: u32,
     pub gap: f64,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Call {
-    pub path: &'static str,
-    pub kind: Kind,
-    pub weight: f64,
-    /// False for calls that could not be answered 200 in time even by an idle upstream.
-    pub scored: bool,
-}
-
-impl Call {
-    pub const NORMAL: Self = Self { path: "/api", kind: Kind::Normal, weight: 1.0, scored: true };
-
-    pub const fn unscored(path: &'static str, kind: Kind) -> Self {
-        Self { path, kind, weight: 1.0, scored: false }
-    }
-}
-
-/// What the upstream does with a request. A proxy cannot see this.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    Normal,
-    /// Answered 200 after this long, using no worker.
-    Held(f64),
-    /// Answered 500 at once, using no worker.
-    Fails,
-    /// Answered 200 in a twentieth of the service time, using no worker: a cache hit.
-    Fast,
-    /// Keeps a worker this many times longer than normal.
-    Costly(f64),
-}
-
-impl Kind {
-    /// Worker time, in normal requests.
-    pub fn cost(self) -> f64 {
-        match self {
-            Self::Normal => 1.0,
-            Self::Costly(times) => times,
-            Self::Held(_) | Self::Fails | Self::Fast => 0.0,
-        }
-    }
 }

@@ -1,7 +1,7 @@
 //! The seeded list of requests that a scenario's clients make.
 
-use crate::{Arrivals, Call, Group, Scenario};
-use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
+use crate::{Arrivals, Group, Job, Scenario};
+use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::Exp1;
 
 /// One request of demand, however often it is retried.
@@ -15,7 +15,19 @@ pub struct Request {
     pub client: usize,
     /// Who it claims to be. The proxy sees only this, and retries keep it.
     pub id: u64,
-    pub call: Call,
+    /// An index into its group's calls.
+    pub call: usize,
+    /// Fills in the variables of the call's path.
+    pub path_seed: u64,
+    /// How long its body takes to send.
+    pub upload: f64,
+    pub job: Job,
+    /// From sending it to the end of the answer, if it met no queue.
+    pub unloaded: f64,
+    /// How long the client waits for each attempt.
+    pub patience: f64,
+    /// The client means to give up early. It takes a fair share, but no answer is owed.
+    pub cancelled: bool,
     /// The proxy it goes through, or none if they have not started.
     pub proxy: Option<usize>,
 }
@@ -23,6 +35,8 @@ pub struct Request {
 /// Every request of the run, in order of time.
 pub fn schedule(scenario: &Scenario, seed: u64) -> Vec<Request> {
     let mut rng = SmallRng::seed_from_u64(seed);
+    // A stream of its own, so that changing what calls cost leaves the arrivals alone.
+    let details = &mut SmallRng::seed_from_u64(seed.rotate_left(24) ^ 3);
     let mut requests = Vec::new();
     let mut first_client = 0;
     let mut made_up_id = 1_000_000_000;
@@ -47,18 +61,52 @@ pub fn schedule(scenario: &Scenario, seed: u64) -> Vec<Request> {
                     Arrivals::Rotating { .. } => made_up_id,
                     _ => client as u64,
                 };
-                let call = *group
-                    .calls
-                    .choose_weighted(&mut rng, |call| call.weight)
-                    .expect("a group has a call with weight");
+                let call = choose_call(group, at, &mut rng);
                 let proxy =
                     (at >= scenario.proxies_start).then(|| rng.random_range(0..scenario.proxies));
-                requests.push(Request { at, group: index, client, id, call, proxy });
+                let request = draw(scenario, index, call, at, details);
+                requests.push(Request { client, id, proxy, ..request });
             }
         }
     }
     requests.sort_by(|a, b| a.at.total_cmp(&b.at));
     requests
+}
+
+fn choose_call(group: &Group, at: f64, rng: &mut SmallRng) -> usize {
+    let weights = || group.calls.iter().map(|call| call.weight.at(at));
+    let mut left = rng.random::<f64>() * weights().sum::<f64>();
+    let chosen = weights().position(|weight| {
+        left -= weight;
+        left < 0.0
+    });
+    chosen.unwrap_or(0)
+}
+
+/// A request with its times drawn, and as yet no sender or proxy.
+fn draw(scenario: &Scenario, group: usize, index: usize, at: f64, rng: &mut SmallRng) -> Request {
+    let call = &scenario.groups[group].calls[index];
+    let upload = call.upload.map_or(0.0, |time| time.draw(rng));
+    let job = call.job(at, rng);
+    let phase = job.pool.map(|pool| scenario.pools[pool].at(at + upload));
+    let work = phase.map_or(job.time, |phase| job.time * phase.slowdown + phase.delay);
+    let unloaded = upload + work + job.trailing();
+    let cancels = call.cancels.filter(|cancels| rng.random_bool(cancels.share));
+    let timeout = scenario.scoring.allowance(unloaded) + scenario.groups[group].timeout;
+    Request {
+        at,
+        group,
+        client: 0,
+        id: 0,
+        call: index,
+        path_seed: rng.random(),
+        upload,
+        job,
+        unloaded,
+        patience: cancels.map_or(timeout, |cancels| cancels.after.draw(rng)),
+        cancelled: cancels.is_some(),
+        proxy: None,
+    }
 }
 
 /// When the group's runs of `size` requests begin: a Poisson process at the peak rate, thinned.

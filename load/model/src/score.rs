@@ -1,16 +1,19 @@
 //! The score: how much of what an oracle would have served was not served in time.
 
-use crate::oracle::{Demand, fair_shares};
+use crate::oracle::fair_level;
 use crate::record::split;
-use crate::{Record, Role, Timing, percentile};
+use crate::{Call, Outcome, Record, Role, Timing, percentile};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// Shares run from 0 to 1, and times are seconds.
 #[derive(Clone, Debug)]
 pub struct Score {
-    /// The part of the clients' max-min fair shares that was not served in time.
+    /// The part of the clients' max-min fair shares that was not served in time, by requests or by
+    /// work, whichever is worse.
     pub lost: f64,
+    /// The part of all attempts in the whole run that the proxy refused.
+    pub refused: f64,
     /// The part of the quiet clients' requests that was not served in time.
     pub quiet_failed: f64,
     /// The same, counting a client only in windows where its fair share covers all it asked for.
@@ -21,7 +24,7 @@ pub struct Score {
     pub goodput: f64,
     /// Of admitted attempts.
     pub p95: Option<f64>,
-    /// With no queue, when the upstream is at its slowest.
+    /// With no queue. Where requests are alike, when the upstream is at its slowest.
     pub unloaded_p95: f64,
     /// The unloaded p95 plus 100 ms, or plus one service time if that is more.
     pub p95_target: f64,
@@ -48,80 +51,128 @@ impl Ratio {
     }
 }
 
-/// One client in one window.
+#[derive(Clone, Copy, Default)]
+struct Amount {
+    requests: f64,
+    work: f64,
+}
+
+impl Amount {
+    fn add(&mut self, work: f64) {
+        self.requests += 1.0;
+        self.work += work;
+    }
+}
+
+/// One client's use of one pool, or of none, in one window.
 #[derive(Default)]
 struct Tally {
     quiet: bool,
-    asked: f64,
-    cost: f64,
-    served: f64,
+    sent: Amount,
+    /// What was sent, less what the client cancelled.
+    wanted: Amount,
+    served: Amount,
+    /// The part of what was sent that the oracle serves.
+    due: f64,
 }
 
 impl Record<'_> {
     pub fn score(&self) -> Score {
         let scenario = self.scenario;
         let span = scenario.scoring.from..scenario.duration;
-        let [mut lost, mut quiet, mut covered, mut unscored] = <[Ratio; 4]>::default();
+        let [mut requests, mut work, mut quiet, mut covered, mut unscored, mut refused] =
+            <[Ratio; 6]>::default();
         for window in split(&span, scenario.scoring.window) {
-            for (tally, share) in self.shares(&window) {
-                lost.add((share - tally.served).max(0.0), share);
-                if tally.quiet {
-                    quiet.add(tally.asked - tally.served, tally.asked);
-                    if share >= tally.asked {
-                        covered.add(tally.asked - tally.served, tally.asked);
+            for Tally { quiet: is_quiet, wanted, served, due, .. } in self.tallies(&window) {
+                let (due_requests, due_work) = (due * wanted.requests, due * wanted.work);
+                requests.add((due_requests - served.requests).max(0.0), due_requests);
+                work.add((due_work - served.work).max(0.0), due_work);
+                if is_quiet {
+                    quiet.add(wanted.requests - served.requests, wanted.requests);
+                    if due >= 1.0 {
+                        covered.add(wanted.requests - served.requests, wanted.requests);
                     }
                 }
             }
         }
-        for (_, fate) in self.sent_in(&span).filter(|(request, _)| !request.call.scored) {
+        for (_, fate) in self.sent_in(&span).filter(|(request, _)| !scenario.call(request).scored) {
             unscored.add(f64::from(!fate.admitted), 1.0);
         }
-        let unloaded_p95 = scenario.service.unloaded_p95(&span);
+        for attempt in &self.attempts {
+            refused.add(f64::from(attempt.outcome == Outcome::Rejected), 1.0);
+        }
+        let (unloaded_p95, margin) = self.unloaded_p95(&span);
         let whole = self.step(span.clone());
         Score {
-            lost: lost.value(),
+            lost: requests.value().max(if scenario.scoring.mixed { work.value() } else { 0.0 }),
+            refused: refused.value(),
             quiet_failed: quiet.value(),
             quiet_failed_when_covered: covered.value(),
             unscored_rejected: unscored.value(),
             goodput: whole.good,
             p95: whole.p95,
             unloaded_p95,
-            p95_target: unloaded_p95 + scenario.service.slowest(&span).max(0.1),
+            p95_target: unloaded_p95 + margin,
             newcomer_attempts: self.newcomer_attempts(),
             timing: self.timing(),
         }
     }
 
-    /// The fair share, as a rate, of the clients who ask for more than theirs in `window`.
-    /// It depends on the schedule alone.
-    pub fn fair_level(&self, window: &Range<f64>) -> Option<f64> {
-        let (_, share) = self.shares(window).find(|(tally, share)| tally.asked > *share)?;
-        Some(share / (window.end - window.start))
+    /// The p95 with no queue, and how much more a limiter may add.
+    fn unloaded_p95(&self, span: &Range<f64>) -> (f64, f64) {
+        const Z_95: f64 = 1.645;
+        const MARGIN: f64 = 0.1;
+        if self.scenario.scoring.mixed {
+            let admitted =
+                self.sent_in(span).filter(|(it, fate)| fate.admitted && self.is_scored(it));
+            let mut times: Vec<_> = admitted.map(|(request, _)| request.unloaded).collect();
+            return (percentile(&mut times, 0.95).unwrap_or(0.0), MARGIN);
+        }
+        let time = Call::USUAL_TIME;
+        self.scenario.pools[0].sample(span).fold((0.0, MARGIN), |(p95, margin), phase| {
+            let unloaded = time.at(Z_95) * phase.slowdown + phase.delay;
+            (unloaded.max(p95), margin.max(time.mean * phase.slowdown))
+        })
     }
 
-    /// Each client's tally and fair share. Unscored work is taken off the capacity first.
-    fn shares(&self, window: &Range<f64>) -> impl Iterator<Item = (Tally, f64)> {
+    /// Shares out each pool's worker time. Unscored work is taken off the capacity first.
+    fn tallies(&self, window: &Range<f64>) -> impl Iterator<Item = Tally> {
+        let scenario = self.scenario;
         let length = window.end - window.start;
-        let mut capacity = self.scenario.service.capacity(window) * length;
-        let mut tallies = BTreeMap::<usize, Tally>::new();
+        let mut unscored = vec![0.0; scenario.pools.len()];
+        let mut tallies = BTreeMap::<(Option<usize>, usize), Tally>::new();
         for (request, fate) in self.sent_in(window) {
-            if self.is_scored(request) {
-                let tally = tallies.entry(request.client).or_default();
+            let work = scenario.call(request).work(request.at);
+            let pool = if scenario.scoring.mixed { request.job.pool } else { Some(0) };
+            if self.takes_a_share(request) {
+                let tally = tallies.entry((pool, request.client)).or_default();
                 tally.quiet = self.role(request) == Role::Quiet;
-                tally.asked += 1.0;
-                tally.cost += request.call.kind.cost();
-                tally.served += f64::from(fate.served);
-            } else {
-                capacity -= request.call.kind.cost();
+                tally.sent.add(work);
+                if !request.cancelled {
+                    tally.wanted.add(work);
+                    if fate.served {
+                        tally.served.add(work);
+                    }
+                }
+            } else if let Some(pool) = pool {
+                unscored[pool] += work;
             }
         }
-        let quota = self.scenario.numbers.map_or(f64::INFINITY, |numbers| numbers.quota * length);
-        let demand = |tally: &Tally| Demand {
-            requests: tally.asked.min(quota),
-            cost: tally.cost / tally.asked,
-        };
-        let shares = fair_shares(&tallies.values().map(demand).collect::<Vec<_>>(), capacity);
-        tallies.into_values().zip(shares)
+        let quota = scenario.numbers.map_or(f64::INFINITY, |numbers| numbers.quota * length);
+        for tally in tallies.values_mut() {
+            tally.due = (quota / tally.sent.requests).min(1.0);
+        }
+        for (index, pool) in scenario.pools.iter().enumerate() {
+            let users = (Some(index), 0)..(Some(index + 1), 0);
+            let demands = tallies.range(users.clone()).map(|(_, it)| it.due * it.sent.work);
+            let mean_work = scenario.mean_work(index, window.start).unwrap_or(0.0);
+            let capacity = pool.capacity(window, mean_work) * length - unscored[index];
+            let level = fair_level(demands.collect(), capacity);
+            for (_, tally) in tallies.range_mut(users).filter(|(_, it)| it.sent.work > level) {
+                tally.due = tally.due.min(level / tally.sent.work);
+            }
+        }
+        tallies.into_values()
     }
 
     fn newcomer_attempts(&self) -> Option<f64> {

@@ -2,7 +2,7 @@
 
 use tidegate_model::Outcome::{Answered, Rejected, TimedOut};
 use tidegate_model::{
-    Attempt, Call, Kind, Outcome, Phase, Record, Request, Role, Scenario, Score, Service, catalog,
+    Attempt, Call, Job, Outcome, Pool, Record, Request, Role, Scenario, Score, Time, catalog,
 };
 
 const HEAVY: usize = 0;
@@ -18,7 +18,10 @@ struct Run {
 impl Run {
     fn with_capacity(per_second: usize) -> Self {
         let mut scenario = catalog::named("steady").unwrap();
-        scenario.service = Service::steady(Phase::healthy(per_second, 1.0));
+        scenario.pools = vec![Pool::of(per_second)];
+        for group in &mut scenario.groups {
+            group.calls = vec![taking(1.0)];
+        }
         Self { scenario, requests: Vec::new(), attempts: Vec::new() }
     }
 
@@ -36,7 +39,13 @@ impl Run {
                 group,
                 client: group,
                 id: 0,
-                call: Call::NORMAL,
+                call: 0,
+                path_seed: 0,
+                upload: 0.0,
+                job: Job::usual(0),
+                unloaded: 1.0,
+                patience: 1.0,
+                cancelled: false,
                 proxy: Some(0),
             });
             self.attempt(at, outcome, latency);
@@ -54,6 +63,10 @@ impl Run {
     fn score(&self) -> Score {
         Record::new(&self.scenario, &self.requests, self.attempts.clone()).score()
     }
+}
+
+fn taking(time: f64) -> Call {
+    Call::new("/", Time::exactly(time)).on(0)
 }
 
 #[track_caller]
@@ -130,13 +143,54 @@ fn unscored_calls_take_capacity_and_leave_p95_alone() {
     let mut run = Run::with_capacity(10);
     run.send(9.0, QUIET, 1, Answered(200), 0.9).send(9.0, QUIET, 1, Rejected, 0.0);
     for request in &mut run.requests {
-        request.call = Call::unscored("/report", Kind::Costly(10.0));
+        request.call = 1;
     }
+    run.scenario.groups[QUIET].calls.push(taking(10.0).unscored());
     run.send(9.0, HEAVY, 10, Answered(200), 0.1).send(9.0, HEAVY, 90, Rejected, 0.0);
     let score = run.score();
     assert_near(score.lost, 0.5);
     assert_near(score.unscored_rejected, 0.5);
     assert_near(score.p95.unwrap(), 0.1);
+}
+
+/// 40 s of work fit in a window. A heavy request is 4 s of it, and a quiet one 1 s.
+fn mixed() -> Run {
+    let mut run = Run::with_capacity(10);
+    run.scenario.scoring.mixed = true;
+    run.scenario.groups[HEAVY].calls = vec![taking(4.0), Call::new("/", Time::exactly(1.0))];
+    run
+}
+
+#[test]
+fn worker_time_is_shared_and_the_worse_of_requests_and_work_is_lost() {
+    for (heavy, quiet, lost) in [(5, 20, 0.0), (4, 20, 4.0 / 40.0), (9, 15, 5.0 / 25.0)] {
+        let mut run = mixed();
+        run.send(9.0, HEAVY, heavy, Answered(200), 1.2).send(9.0, HEAVY, 10 - heavy, Rejected, 0.0);
+        run.send(9.0, QUIET, quiet, Answered(200), 1.2);
+        let score = run.send(9.0, QUIET, 20 - quiet, Answered(200), 1.4).score();
+        assert_near(score.lost, lost);
+        assert_near(score.refused, (10 - heavy) as f64 / 30.0);
+    }
+}
+
+#[test]
+fn a_client_over_its_share_of_a_pool_is_still_owed_what_uses_none() {
+    let mut run = mixed();
+    run.send(9.0, HEAVY, 10, Rejected, 0.0);
+    for request in &mut run.requests {
+        (request.call, request.job.pool) = (1, None);
+    }
+    run.send(9.0, HEAVY, 10, Answered(200), 1.0).send(9.0, HEAVY, 90, Rejected, 0.0);
+    assert_near(run.score().lost, 0.5);
+}
+
+#[test]
+fn a_client_that_cancels_takes_no_more_than_its_share_and_is_owed_nothing() {
+    let mut run = mixed();
+    run.send(9.0, HEAVY, 100, TimedOut, 0.1);
+    run.requests.iter_mut().for_each(|request| request.cancelled = true);
+    run.send(9.0, QUIET, 15, Answered(200), 1.0).send(9.0, QUIET, 85, Rejected, 0.0);
+    assert_near(run.score().lost, 0.25);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The proxies that the command line can name.
 
-use crate::ideal::best_run;
+use crate::engine::simulate;
+use crate::reference::Reference;
 use crate::tidegate::Tidegate;
 use crate::{Fixed, Run, Trial};
 
@@ -14,18 +15,18 @@ pub enum Contender {
     Static,
     /// Quotas, and a fixed bound on requests in flight
     Breaker,
-    /// The reference, which sees the true capacity and queue
-    Ideal,
+    /// The reference, which is told each pool's size and users
+    Reference,
 }
 
 impl Contender {
     pub fn run(self, trial: &Trial) -> Run {
         match self {
-            Self::Auto => trial.run(Tidegate::new),
+            Self::Auto => trial.run(|seed| Tidegate::new(&trial.scenario, seed)),
             Self::AdmitAll => trial.run(|_| Fixed::default()),
-            Self::Static => trial.run(Fixed::rate),
-            Self::Breaker => trial.run(Fixed::concurrency),
-            Self::Ideal => best_run(trial).0,
+            Self::Static => trial.run(|_| Fixed::rate(&trial.scenario)),
+            Self::Breaker => trial.run(|_| Fixed::concurrency(&trial.scenario)),
+            Self::Reference => simulate(trial, vec![Reference::new(&trial.scenario)]),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Proxies that never adapt, modelled on Envoy's `local_ratelimit` and circuit breaker.
 
-use crate::{End, Proxy};
+use crate::{Arrival, Decision, Proxy, Stream};
 use std::collections::HashMap;
 use tidegate_model::Scenario;
 
@@ -17,15 +17,14 @@ pub struct Fixed {
 impl Fixed {
     /// 570/s with a burst of 100 for the standard upstream, and in proportion for others.
     pub fn rate(scenario: &Scenario) -> Self {
-        let healthy = scenario.service.phases[0];
-        let capacity = healthy.workers as f64 / healthy.service_time / scenario.proxies as f64;
+        let capacity = scenario.capacity(&(0.0..1.0)) / scenario.proxies as f64;
         let ceiling = Bucket::new(0.95 * capacity, (capacity / 6.0).max(10.0));
         Self { ceiling: Some(ceiling), ..Self::quotas(scenario) }
     }
 
     /// 40 requests in flight for the standard upstream, and in proportion for others.
     pub fn concurrency(scenario: &Scenario) -> Self {
-        let most = (scenario.service.phases[0].workers * 10).div_ceil(3 * scenario.proxies);
+        let most = (scenario.workers().max(1) * 10).div_ceil(3 * scenario.proxies);
         Self { most_in_flight: Some(most), ..Self::quotas(scenario) }
     }
 
@@ -37,22 +36,22 @@ impl Fixed {
 }
 
 impl Proxy for Fixed {
-    type Ticket = ();
-
-    fn request(&mut self, now: f64, _worker: usize, client: u64, _path: &str) -> Option<()> {
+    fn request_headers(&mut self, now: f64, _: Stream, arrival: Arrival) -> Decision {
+        let client = arrival.request.id;
         let admitted =
             self.quota.is_none_or(|quota| self.clients.entry(client).or_insert(quota).take(now))
                 && self.ceiling.as_mut().is_none_or(|ceiling| ceiling.take(now))
                 && self.most_in_flight.is_none_or(|most| self.in_flight < most);
-        admitted.then(|| self.in_flight += 1)
+        self.in_flight += usize::from(admitted);
+        if admitted { Decision::Forward } else { Decision::Refuse }
     }
 
-    fn finish(&mut self, _now: f64, _worker: usize, (): (), _end: End) {
+    fn response_end(&mut self, now: f64, stream: Stream, _status: u16) {
+        self.hang_up(now, stream);
+    }
+
+    fn hang_up(&mut self, _now: f64, _: Stream) {
         self.in_flight -= 1;
-    }
-
-    fn ceiling(&self) -> Option<f64> {
-        self.ceiling.map(|ceiling| ceiling.rate)
     }
 
     fn describe(&self) -> String {

@@ -3,17 +3,16 @@
 mod contender;
 mod engine;
 mod fixed;
-mod fleet;
-mod ideal;
 mod proxy;
+mod reference;
 pub mod report;
 mod tidegate;
+mod trace;
 mod trial;
-mod world;
 
 pub use contender::Contender;
 pub use engine::{Probe, Run};
 pub use fixed::Fixed;
-pub use proxy::{End, Proxy};
+pub use proxy::{Arrival, Decision, Proxy, Stream};
+pub use trace::trace;
 pub use trial::Trial;
-pub use world::world;

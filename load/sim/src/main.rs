@@ -4,14 +4,14 @@ use clap::{CommandFactory, Parser, error::ErrorKind};
 use std::io::{self, Write};
 use tidegate_model::{Scenario, catalog};
 use tidegate_sim::report::{self, Row};
-use tidegate_sim::{Contender, Trial, world};
+use tidegate_sim::{Contender, Trial, trace};
 
 /// Runs overload scenarios on a simulated clock, and prints the worst first.
 #[derive(Parser)]
 #[command(name = "sim", after_help = report::LEGEND)]
 struct Options {
-    /// Scenario names, world-N, "standard" or "further" [default: every named scenario]
-    #[arg(value_parser = select)]
+    /// Scenario names, world-N, or a group: standard, further, healthy, mixed [default: every named scenario]
+    #[arg(value_parser = catalog::select)]
     scenarios: Vec<Vec<Scenario>>,
     /// Run this many random worlds
     #[arg(long, default_value_t = 0)]
@@ -31,12 +31,12 @@ struct Options {
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     seeds: u32,
     /// Print at most this many rows
-    #[arg(long, default_value_t = 50)]
+    #[arg(long, default_value_t = 100)]
     top: usize,
     /// Print each run step by step, for the first seed
     #[arg(long, requires = "scenarios")]
     trace: bool,
-    /// Seconds in each step of the trace [default: a quarter of the scoring window]
+    /// Seconds in each step of the trace [default: a 36th of the run]
     #[arg(long, requires = "trace", value_parser = seconds)]
     step: Option<f64>,
     /// Start the trace at this second
@@ -49,21 +49,6 @@ struct Options {
 
 const MOST_TRACE_STEPS: f64 = 100_000.0;
 
-fn select(name: &str) -> Result<Vec<Scenario>, String> {
-    let numbered = || Some(world(name.strip_prefix("world-")?.parse().ok()?));
-    match name {
-        "standard" => Ok(catalog::standard()),
-        "further" => Ok(catalog::further()),
-        _ => {
-            catalog::named(name).or_else(numbered).map(|scenario| vec![scenario]).ok_or_else(|| {
-                let names: Vec<_> =
-                    catalog::all().into_iter().map(|scenario| scenario.name).collect();
-                format!("the named scenarios are {}", names.join(", "))
-            })
-        }
-    }
-}
-
 fn seconds(text: &str) -> Result<f64, &'static str> {
     text.parse()
         .ok()
@@ -73,7 +58,9 @@ fn seconds(text: &str) -> Result<f64, &'static str> {
 
 fn run(options: &Options, out: &mut impl Write) -> io::Result<()> {
     let mut scenarios = options.scenarios.concat();
-    scenarios.extend((u64::from(options.first_world)..).take(options.worlds as usize).map(world));
+    scenarios.extend(
+        (u64::from(options.first_world)..).take(options.worlds as usize).map(catalog::world),
+    );
     if scenarios.is_empty() {
         scenarios = catalog::all();
     }
@@ -82,14 +69,14 @@ fn run(options: &Options, out: &mut impl Write) -> io::Result<()> {
     }
     let seed = u64::from(options.seed);
     if !options.trace {
-        let measure =
-            |scenario| Row::measure(scenario, options.proxy, seed..seed + u64::from(options.seeds));
-        return report::table(out, scenarios.iter().filter_map(measure).collect(), options.top);
+        let rows =
+            Row::measure(&scenarios, options.proxy, &(seed..seed + u64::from(options.seeds)));
+        return report::table(out, rows, options.top);
     }
     for scenario in scenarios {
         let span =
             options.from.unwrap_or(0.0)..options.to.unwrap_or(f64::MAX).min(scenario.duration);
-        let step = options.step.unwrap_or(scenario.scoring.window / 4.0);
+        let step = options.step.unwrap_or(scenario.duration / 36.0);
         if span.is_empty() || (span.end - span.start) / step > MOST_TRACE_STEPS {
             let message = format!(
                 "--from, --to and --step must give 1 to {MOST_TRACE_STEPS} steps within the run's {:.1} s",
@@ -97,7 +84,7 @@ fn run(options: &Options, out: &mut impl Write) -> io::Result<()> {
             );
             Options::command().error(ErrorKind::ValueValidation, message).exit();
         }
-        report::trace(out, Trial::new(scenario, seed), options.proxy, &span, step)?;
+        trace(out, Trial::new(scenario, seed), options.proxy, &span, step)?;
     }
     Ok(())
 }

@@ -1,96 +1,151 @@
 //! The limiter's own code as a simulated proxy: one filter root for each worker, and no service.
 
-use crate::{End, Proxy};
-use std::rc::Rc;
-use tidegate::config::Config;
-use tidegate::host::Host;
-use tidegate::request::Headers;
-use tidegate::runtime::filter::Filter;
+use crate::{Arrival, Decision, Proxy, Stream};
+use std::collections::HashMap;
+use tidegate::admit::gate::traffic::StreamId;
 use tidegate::runtime::limiter::Action;
-use tidegate::runtime::status::{self, UpstreamStatus};
-use tidegate::testing::MemoryHost;
-use tidegate_model::Scenario;
-
-/// The limiter takes a time of zero for "never", and a real monotonic clock is far past it.
-const UPTIME: f64 = 1000.0;
+use tidegate::testing::{self, START, Sent};
+use tidegate_model::{CLIENT_HEADER, Scenario};
 
 pub struct Tidegate {
-    host: Rc<MemoryHost>,
-    workers: Vec<Filter>,
-    last_stream: u32,
-    now: f64,
+    proxy: testing::Proxy,
+    /// The limiter's clock less the run's.
+    offset: f64,
+    open: HashMap<Stream, Open>,
+    held: HashMap<StreamId, Stream>,
+}
+
+struct Open {
+    sent: Sent,
+    grpc: bool,
+    response_type: &'static str,
 }
 
 impl Tidegate {
-    pub fn new(scenario: &Scenario) -> Self {
+    /// `seed` is the host's, and differs between proxies.
+    pub fn new(scenario: &Scenario, seed: u64) -> Self {
+        let mut proxy = testing::Proxy::default();
+        proxy.host.seed.set(seed);
         let text = scenario.limiter_config().to_string();
-        let host = Rc::new(MemoryHost::default());
-        let root = |_| {
-            let config = Config::parse(text.as_bytes()).expect("scenarios have valid configs");
-            Filter::new(host.clone(), config, text.as_bytes(), "sim", UPTIME)
-                .expect("no secret is needed")
-        };
-        let workers = (0..scenario.workers_per_proxy).map(root).collect();
-        Self { host, workers, last_stream: 0, now: UPTIME }
+        proxy.configure_from_text(scenario.workers_per_proxy, text.as_bytes());
+        let offset = START - scenario.proxies_start;
+        Self { proxy, offset, open: HashMap::new(), held: HashMap::new() }
     }
 
-    fn advance(&mut self, now: f64) -> f64 {
-        self.now = UPTIME + now;
-        self.host.wall_clock.set(self.now);
-        self.now
+    fn advance(&self, now: f64) {
+        self.proxy.run_until(now + self.offset);
     }
 
-    fn upstream(&self) -> UpstreamStatus {
-        let status = status::collect(&(self.host.clone() as Rc<dyn Host>), self.now);
-        status.limiters.into_iter().flat_map(|limiter| limiter.upstreams).next().unwrap_or_default()
+    fn obey(&mut self, stream: Stream, id: StreamId, decision: Decision) -> Decision {
+        match decision {
+            Decision::Forward => {}
+            Decision::Hold => _ = self.held.insert(id, stream),
+            Decision::Refuse => self.close(stream),
+        }
+        decision
+    }
+
+    /// Envoy deletes every stream's context, however it ends.
+    fn close(&mut self, stream: Stream) {
+        if let Some(open) = self.open.remove(&stream) {
+            self.held.remove(&open.sent.id);
+            self.proxy.hang_up(&open.sent);
+        }
     }
 }
 
+fn decision(action: &Action) -> Decision {
+    match action {
+        Action::Continue(_) => Decision::Forward,
+        Action::Pause => Decision::Hold,
+        Action::Reject(_) => Decision::Refuse,
+    }
+}
+
+fn grpc_status(status: u16) -> (&'static str, &'static str) {
+    const OK: &str = "0";
+    const INTERNAL: &str = "13";
+    const UNAVAILABLE: &str = "14";
+    let code = match status {
+        200 => OK,
+        503 => UNAVAILABLE,
+        _ => INTERNAL,
+    };
+    ("grpc-status", code)
+}
+
 impl Proxy for Tidegate {
-    type Ticket = u32;
-
-    fn request(&mut self, now: f64, worker: usize, client: u64, path: &str) -> Option<u32> {
-        let now = self.advance(now);
-        self.last_stream += 1;
-        let client = client.to_string();
-        let headers: [(&[u8], &[u8]); 2] =
-            [(b":path", path.as_bytes()), (b"x-client-id", client.as_bytes())];
-        let action = self.workers[worker].request(self.last_stream, Headers(&headers), now);
-        matches!(action, Action::Continue(_)).then_some(self.last_stream)
+    fn request_headers(&mut self, now: f64, stream: Stream, arrival: Arrival) -> Decision {
+        self.advance(now);
+        let Arrival { worker, request, call, body_follows: _ } = arrival;
+        let (path, client) = (call.path_for(request.path_seed), request.id.to_string());
+        let mut fields =
+            vec![(":method", call.method()), (":path", &path), (CLIENT_HEADER, &client)];
+        fields.extend(call.request_type().map(|value| ("content-type", value)));
+        let sent = self.proxy.open_on(worker, &fields);
+        let (id, decision) = (sent.id, decision(&sent.action));
+        self.open
+            .insert(stream, Open { sent, grpc: call.grpc, response_type: call.response_type() });
+        self.obey(stream, id, decision)
     }
 
-    fn finish(&mut self, now: f64, worker: usize, stream: u32, end: End) {
-        let now = self.advance(now);
-        let limiter = &mut self.workers[worker].limiter;
-        if let End::Status(status) = end {
-            let status = status.to_string();
-            let headers: [(&[u8], &[u8]); 2] =
-                [(b":status", status.as_bytes()), (b"x-envoy-upstream-service-time", b"1")];
-            limiter.response(stream, Headers(&headers), now);
+    /// The limiter does not watch request bodies.
+    fn request_complete(&mut self, now: f64, _stream: Stream) -> Decision {
+        self.advance(now);
+        Decision::Forward
+    }
+
+    fn response_headers(&mut self, now: f64, stream: Stream, status: u16) {
+        self.advance(now);
+        let open = &self.open[&stream];
+        let text = if open.grpc { 200 } else { status }.to_string();
+        let mut fields = vec![(":status", &*text), ("content-type", open.response_type)];
+        // A gRPC call that fails before it has sent anything has headers and no trailers.
+        fields.extend((open.grpc && status != 200).then(|| grpc_status(status)));
+        self.proxy.respond(&open.sent, &fields);
+    }
+
+    fn response_end(&mut self, now: f64, stream: Stream, status: u16) {
+        self.advance(now);
+        let open = &self.open[&stream];
+        if open.grpc && status == 200 {
+            self.proxy.trailers(&open.sent, &[grpc_status(status)]);
         }
-        limiter.end(stream, now);
+        self.close(stream);
     }
 
-    fn tick_period(&self) -> Option<f64> {
-        Some(tidegate::runtime::tick::BUSY)
+    fn hang_up(&mut self, now: f64, stream: Stream) {
+        self.advance(now);
+        self.close(stream);
     }
 
-    fn tick(&mut self, now: f64, worker: usize) {
-        let now = self.advance(now);
-        self.workers[worker].tick(now);
+    /// Closing a refused stream may resolve another, so this goes on until none is left.
+    fn resolved(&mut self) -> Vec<(Stream, Decision)> {
+        let mut resolved = Vec::new();
+        while !self.proxy.resolved.borrow().is_empty() {
+            for (id, action, _) in self.proxy.resolved.take() {
+                if let Some(stream) = self.held.remove(&id) {
+                    resolved.push((stream, self.obey(stream, id, decision(&action))));
+                }
+            }
+        }
+        resolved
     }
 
-    fn ceiling(&self) -> Option<f64> {
-        self.upstream().ceiling
+    fn next_tick(&self) -> f64 {
+        self.proxy.next_tick() - self.offset
+    }
+
+    /// Goes by the limiter's clock, so that rounding cannot leave the tick still due.
+    fn tick(&mut self, _now: f64) {
+        self.proxy.run_until(self.proxy.next_tick());
     }
 
     fn describe(&self) -> String {
-        let upstream = self.upstream();
+        let upstreams = self.proxy.limiters().into_iter().flat_map(|limiter| limiter.upstreams);
+        let upstream = upstreams.into_iter().next().unwrap_or_default();
         let limit = upstream.in_flight_limit.unwrap_or(f64::INFINITY);
-        let normal = upstream.signals.normal_latency.unwrap_or(0.0) * 1e3;
-        format!(
-            "{} in flight {}/{limit:.1} normal {normal:.0}ms",
-            upstream.state, upstream.in_flight
-        )
+        let ceiling = upstream.ceiling.unwrap_or(f64::INFINITY);
+        format!("{} {}/{limit:.1} ceiling {ceiling:.0}", upstream.state, upstream.in_flight)
     }
 }

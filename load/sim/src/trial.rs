@@ -1,9 +1,7 @@
 //! One scenario with one seed: the same requests for whichever proxy is tried.
 
 use crate::engine::simulate;
-use crate::fleet::Fleet;
-use crate::ideal::best_run;
-use crate::{Proxy, Run};
+use crate::{Contender, Proxy, Run};
 use tidegate_model::{Record, Request, Scenario, Score, schedule};
 
 pub struct Trial {
@@ -19,9 +17,10 @@ impl Trial {
         Self { requests: schedule(&scenario, seed), scenario, seed, probe_times: Vec::new() }
     }
 
-    /// `make` is called once for each of the scenario's proxies.
-    pub fn run<P: Proxy>(&self, make: impl FnMut(&Scenario) -> P) -> Run {
-        simulate(self, Fleet::new(&self.scenario, self.seed, make))
+    /// `make` is called once for each of the scenario's proxies, with a seed far from the others'.
+    pub fn run<P: Proxy>(&self, make: impl FnMut(u64) -> P) -> Run {
+        let seeds = (0..self.scenario.proxies as u64).map(|nth| self.seed << 40 | nth << 32);
+        simulate(self, seeds.map(make).collect())
     }
 
     pub fn record(&self, run: &Run) -> Record<'_> {
@@ -32,8 +31,7 @@ impl Trial {
         self.record(run).score()
     }
 
-    /// What a limiter that sees the true capacity and queue loses on these requests.
-    pub fn reference_loss(&self) -> f64 {
-        best_run(self).1
+    pub fn reference(&self) -> Score {
+        self.score(&Contender::Reference.run(self))
     }
 }

@@ -1,8 +1,7 @@
-//! The default policy, through the named scenarios and a few random worlds.
+//! The default policy, through the named scenarios.
 
 use tidegate_model::{Scenario, Score, catalog};
-use tidegate_sim::report::Row;
-use tidegate_sim::{Contender, Trial, world};
+use tidegate_sim::{Contender, Trial};
 
 fn score(scenario: Scenario) -> Score {
     let trial = Trial::new(scenario, 1);
@@ -73,20 +72,4 @@ fn harder_trouble_stays_a_brownout() {
         let score = named(name);
         assert!(score.lost <= 0.05, "{name}: {score:?}");
     }
-}
-
-#[test]
-fn random_worlds_lose_little_more_than_the_reference() {
-    let is_quick = |world: &Scenario| {
-        world.duration * (world.workers_per_proxy * world.proxies) as f64 <= 500.0
-    };
-    let quick = (0..)
-        .map(world)
-        .filter(is_quick)
-        .filter(|world| Trial::new(world.clone(), 1).requests.len() < 40_000);
-    let excess = |world| Row::measure(&world, Contender::Auto, 1..2).unwrap().excess();
-    let mut excesses: Vec<f64> =
-        quick.filter(|world| world.proxies == 1).take(12).map(excess).collect();
-    excesses.sort_by(f64::total_cmp);
-    assert!(excesses[6] <= 0.03 && excesses[11] <= 0.12, "{excesses:?}");
 }

@@ -17,14 +17,14 @@ fn first_column(text: &str) -> Vec<&str> {
 #[test]
 fn the_table_puts_the_worst_first() {
     let table = sim("steady slowdown errors --proxy static --seeds 2 --top 2").unwrap();
-    assert_eq!(first_column(&table)[..4], ["scenario", "slowdown", "errors", "%"]);
-    assert!(table.contains("% of 3"), "{table}");
+    assert_eq!(first_column(&table)[..4], ["scenario", "slowdown", "errors", "named"]);
+    assert!(table.contains("1 of 3"), "{table}");
 }
 
 #[test]
 fn a_trace_covers_the_range_asked_for() {
     let trace = sim("slowdown --proxy breaker --trace --from 7.5 --to 9 --step 0.5").unwrap();
-    assert_eq!(first_column(&trace)[3..], ["7.50", "8.00", "8.50"]);
+    assert_eq!(first_column(&trace)[9..], ["7.50", "8.00", "8.50"]);
     assert!(trace.ends_with("in flight\n"), "{trace}");
 }
 

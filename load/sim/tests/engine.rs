@@ -1,60 +1,76 @@
 //! What the simulator promises a proxy.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use tidegate_model::{Outcome, catalog};
-use tidegate_sim::{Contender, End, Proxy, Run, Trial};
+use tidegate_sim::{Arrival, Contender, Decision, Proxy, Run, Stream, Trial};
 
 #[derive(Default)]
 struct Seen {
     now: f64,
     first_request: Option<f64>,
-    in_flight: usize,
-    abandoned: usize,
     requests: [usize; 2],
-    ticks: [Vec<f64>; 2],
+    /// By stream, each event and its time.
+    streams: BTreeMap<Stream, Vec<(&'static str, f64)>>,
 }
 
-/// Admits everything.
-struct Spy<'a>(&'a RefCell<Seen>);
+/// Holds every request until the next tick, and then gives them all one answer.
+struct Spy<'a> {
+    seen: &'a RefCell<Seen>,
+    answer: Decision,
+    period: f64,
+    due: f64,
+    held: Vec<Stream>,
+    resolved: Vec<(Stream, Decision)>,
+}
 
 impl Spy<'_> {
-    fn at(&self, now: f64) -> std::cell::RefMut<'_, Seen> {
-        let mut seen = self.0.borrow_mut();
+    fn note(&self, now: f64, stream: Stream, event: &'static str) {
+        let mut seen = self.seen.borrow_mut();
         assert!(now >= seen.now, "time went back");
         seen.now = now;
-        seen
+        seen.first_request.get_or_insert(now);
+        seen.streams.entry(stream).or_default().push((event, now));
     }
 }
 
 impl Proxy for Spy<'_> {
-    type Ticket = (usize, f64);
-
-    fn request(&mut self, now: f64, worker: usize, _: u64, _: &str) -> Option<Self::Ticket> {
-        let mut seen = self.at(now);
-        seen.first_request.get_or_insert(now);
-        seen.requests[worker] += 1;
-        seen.in_flight += 1;
-        Some((worker, now))
+    fn request_headers(&mut self, now: f64, stream: Stream, arrival: Arrival) -> Decision {
+        self.note(now, stream, "request");
+        self.seen.borrow_mut().requests[arrival.worker] += 1;
+        self.held.push(stream);
+        self.due = self.due.min(now + self.period);
+        Decision::Hold
     }
 
-    fn finish(&mut self, now: f64, worker: usize, (issuer, sent): Self::Ticket, end: End) {
-        assert_eq!(worker, issuer);
-        assert_eq!(end == End::Abandoned, now == sent + 1.0);
-        let mut seen = self.at(now);
-        seen.in_flight -= 1;
-        seen.abandoned += usize::from(end == End::Abandoned);
+    fn request_complete(&mut self, now: f64, stream: Stream) -> Decision {
+        self.note(now, stream, "complete");
+        Decision::Forward
     }
 
-    fn tick_period(&self) -> Option<f64> {
-        Some(0.5)
+    fn response_headers(&mut self, now: f64, stream: Stream, _: u16) {
+        self.note(now, stream, "headers");
     }
 
-    fn tick(&mut self, now: f64, worker: usize) {
-        self.at(now).ticks[worker].push(now);
+    fn response_end(&mut self, now: f64, stream: Stream, _: u16) {
+        self.note(now, stream, "end");
     }
 
-    fn ceiling(&self) -> Option<f64> {
-        Some(100.0)
+    fn hang_up(&mut self, now: f64, stream: Stream) {
+        self.note(now, stream, "hang-up");
+    }
+
+    fn resolved(&mut self) -> Vec<(Stream, Decision)> {
+        std::mem::take(&mut self.resolved)
+    }
+
+    fn next_tick(&self) -> f64 {
+        self.due
+    }
+
+    fn tick(&mut self, _: f64) {
+        self.due = f64::INFINITY;
+        self.resolved = self.held.drain(..).map(|stream| (stream, self.answer)).collect();
     }
 
     fn describe(&self) -> String {
@@ -62,38 +78,74 @@ impl Proxy for Spy<'_> {
     }
 }
 
-fn spy_on(name: &str) -> (Trial, Run, Vec<Seen>) {
+fn spy_holding(name: &str, period: f64, answer: Decision) -> (Trial, Run, Vec<Seen>) {
     let mut trial = Trial::new(catalog::named(name).unwrap(), 1);
     trial.probe_times = vec![9.0];
     let seen: Vec<RefCell<Seen>> =
         (0..trial.scenario.proxies).map(|_| RefCell::default()).collect();
-    let mut spies = seen.iter().map(Spy);
+    let due = f64::INFINITY;
+    let spy = |seen| Spy { seen, answer, period, due, held: vec![], resolved: vec![] };
+    let mut spies = seen.iter().map(spy);
     let run = trial.run(|_| spies.next().unwrap());
     (trial, run, seen.into_iter().map(RefCell::into_inner).collect())
 }
 
+fn spy_on(name: &str) -> (Trial, Run, Vec<Seen>) {
+    spy_holding(name, 0.0, Decision::Forward)
+}
+
 #[test]
-fn load_is_spread_over_proxies_and_workers_and_every_ticket_comes_back() {
+fn load_is_spread_over_proxies_and_workers_and_every_stream_ends_once() {
     let (trial, run, proxies) = spy_on("three-proxies");
     for seen in &proxies {
-        assert_eq!(seen.in_flight, 0);
         assert!(seen.requests.iter().all(|count| count.abs_diff(trial.requests.len() / 6) < 200));
+        for (&stream, events) in &seen.streams {
+            let expected: &[_] = match run.attempts[stream].outcome {
+                Outcome::TimedOut => &["request", "hang-up"],
+                _ => &["request", "headers", "end"],
+            };
+            assert_eq!(events.iter().map(|event| event.0).collect::<Vec<_>>(), expected);
+        }
     }
-    let timed_out =
-        run.attempts.iter().filter(|attempt| attempt.outcome == Outcome::TimedOut).count();
-    assert!(timed_out > 0);
-    assert_eq!(proxies.iter().map(|seen| seen.abandoned).sum::<usize>(), timed_out);
-    assert_eq!(run.probes[0].ceiling, Some(300.0));
+    assert!(run.attempts.iter().any(|attempt| attempt.outcome == Outcome::TimedOut));
     assert_eq!(run.probes[0].description, "spy | spy | spy");
 }
 
 #[test]
-fn a_late_proxy_meets_a_standing_queue_and_its_workers_tick_in_turn() {
+fn a_late_proxy_meets_a_standing_queue() {
     let (_, run, proxies) = spy_on("cold-start");
-    assert!(run.probes[0].queue > 100);
+    assert!(run.probes[0].pools[0].1 > 100);
     assert!(proxies[0].first_request.unwrap() >= 9.0);
-    assert_eq!(proxies[0].ticks[0][..2], [9.25, 9.75]);
-    assert_eq!(proxies[0].ticks[1][..2], [9.5, 10.0]);
+}
+
+#[test]
+fn a_held_request_is_refused_later_unless_its_client_has_gone() {
+    let (_, run, _) = spy_holding("steady", 1.6, Decision::Refuse);
+    assert!(run.probes[0].held > 100 && run.probes[0].pools == [(0, 0)]);
+    for outcome in [Outcome::Rejected, Outcome::TimedOut] {
+        let ended = run.attempts.iter().filter(|attempt| attempt.outcome == outcome);
+        let longest = ended.map(|attempt| attempt.ended - attempt.sent).fold(0.0, f64::max);
+        assert!((0.99..1.001).contains(&longest), "{outcome:?}: {longest}");
+    }
+}
+
+#[test]
+fn uploads_and_streams_take_their_time_in_order() {
+    for name in ["uploads", "grpc-streams"] {
+        let (trial, _, proxies) = spy_on(name);
+        let with_body = proxies[0].streams.iter().filter(|(_, events)| events.len() == 4);
+        assert!(with_body.clone().count() > 300);
+        for (&stream, events) in with_body {
+            let request = &trial.requests[stream];
+            let times = [request.upload, request.job.time, request.job.trailing()];
+            for (pair, expected) in events.windows(2).zip(times) {
+                assert!(
+                    (0.0..0.05).contains(&(pair[1].1 - pair[0].1 - expected + 1e-9)),
+                    "{events:?}"
+                );
+            }
+        }
+    }
 }
 
 #[test]

@@ -68,7 +68,7 @@ fn admitting_everything_loses_much_where_the_reference_does_not() {
         "cold-start",
     ] {
         let (lost, reference) =
-            (score(name, Contender::AdmitAll).lost, trial(name).reference_loss());
+            (score(name, Contender::AdmitAll).lost, trial(name).reference().lost);
         assert!(lost > 0.1 && reference < 0.03, "{name}: {lost}, {reference}");
     }
 }
@@ -77,7 +77,7 @@ fn admitting_everything_loses_much_where_the_reference_does_not() {
 fn the_reference_meets_the_target_in_the_standard_scenarios() {
     for scenario in catalog::standard() {
         let trial = Trial::new(scenario, 1);
-        assert!(trial.reference_loss() < 0.01, "{}", trial.scenario.name);
+        assert!(trial.reference().lost < 0.01, "{}", trial.scenario.name);
     }
 }
 

@@ -1,15 +1,10 @@
-//! The random worlds span the stated ranges, and stay cheap to run.
+//! The random worlds span the stated ranges, and are as healthy or overloaded as they claim.
 
-use tidegate_model::Scenario;
-use tidegate_sim::{Contender, Trial, world};
+use tidegate_model::{Call, Scenario, catalog::world};
+use tidegate_sim::{Contender, report::Row};
 
-fn rate(scenario: &Scenario, time: f64) -> f64 {
-    scenario.groups.iter().map(|group| group.clients as f64 * group.rate.at(time)).sum()
-}
-
-fn expected_requests(scenario: &Scenario) -> f64 {
-    let window = scenario.scoring.window;
-    (0..9).map(|nth| rate(scenario, (f64::from(nth) + 0.5) * window) * window).sum()
+fn means(scenario: &Scenario) -> impl Iterator<Item = f64> {
+    scenario.groups[0].calls.iter().map(|call: &Call| call.time.mean)
 }
 
 #[test]
@@ -21,37 +16,36 @@ fn worlds_reach_both_ends_of_each_range_and_stay_inside() {
         assert!((low * 0.999..=low * 1.2).contains(&least), "{name} from {least}");
         assert!((high * 0.8..=high * 1.001).contains(&most), "{name} to {most}");
     };
-    spans("service time", 0.001, 2.0, |it| it.service.phases[0].service_time);
-    spans("rate", 5.0, 50_000.0, |it| rate(it, it.disturbed.start));
-    spans("proxy workers", 1.0, 32.0, |it| it.workers_per_proxy as f64);
-    spans("proxies", 1.0, 5.0, |it| it.proxies as f64);
-    spans("requests", 1800.0, 300_000.0, expected_requests);
-    spans("clients", 1.0, 10_000.0, |it| {
-        let usual = it.groups.iter().filter(|group| group.rate.at(0.0) > 0.0);
-        usual.map(|group| group.clients as f64).sum()
-    });
+    spans("endpoints", 1.0, 30.0, |it| it.groups[0].calls.len() as f64);
+    spans("pools", 0.0, 3.0, |it| it.pools.len() as f64);
+    spans("proxies", 1.0, 10.0, |it| it.proxies as f64);
+    spans("duration", 36.0, 600.0, |it| it.duration);
+    let times = || worlds.iter().flat_map(means);
+    assert!(times().all(|time| (0.001..=10.0).contains(&time)));
+    assert!(times().any(|time| time < 0.0012) && times().any(|time| time > 8.0));
 }
 
 #[test]
-fn a_window_is_long_enough_to_react_in_and_calm_demand_fits() {
-    for scenario in (0..2000).map(world) {
-        let calm = 0.0..scenario.disturbed.start;
-        assert!(scenario.scoring.window >= 1.99 * scenario.scoring.in_time, "{}", scenario.about);
-        assert!(
-            rate(&scenario, 0.0) <= 0.85 * scenario.service.capacity(&calm),
-            "{}",
-            scenario.about
-        );
+fn healthy_services_are_under_half_busy_and_overloaded_ones_ask_too_much() {
+    let named = [tidegate_model::catalog::healthy(), tidegate_model::catalog::mixed()].concat();
+    for it in (0..2000).map(world).chain(named) {
+        let busiest = |time| {
+            let load = |index: usize| {
+                let phase = it.pools[index].at(time);
+                it.demand_on(index, time) * phase.slowdown / phase.workers as f64
+            };
+            (0..it.pools.len()).map(load).fold(0.0, f64::max)
+        };
+        let most =
+            (0..72).map(|nth| busiest(f64::from(nth) * it.duration / 72.0)).fold(0.0, f64::max);
+        assert!(if it.is_healthy() { most <= 0.5 } else { most > 1.2 }, "{}: {most}", it.name);
     }
 }
 
 #[test]
-fn the_reference_loses_far_less_than_a_fixed_limit() {
-    let (mut reference, mut fixed) = (0.0, 0.0);
-    for scenario in (0..).map(world).filter(|it| expected_requests(it) < 10_000.0).take(25) {
-        let trial = Trial::new(scenario, 1);
-        reference += trial.reference_loss();
-        fixed += trial.score(&Contender::Static.run(&trial)).lost;
+fn no_limiter_is_needed_in_a_healthy_world_and_the_reference_helps_in_the_others() {
+    let worlds: Vec<_> = (0..20).map(world).collect();
+    for row in Row::measure(&worlds, Contender::AdmitAll, &(1..2)) {
+        assert_eq!(row.meets_target(), row.scenario.is_healthy(), "{}", row.scenario.name);
     }
-    assert!(reference < fixed / 4.0, "{reference} against {fixed}");
 }

@@ -21,7 +21,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use tidegate_model::Service;
+use tidegate_model::Pool;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 use workers::Workers;
@@ -68,13 +68,13 @@ impl Upstream {
 
     /// Changes latency, capacity and errors from now on. The queue carries over.
     pub fn set(&self, settings: Settings) -> Result<()> {
-        self.state.play(settings.service()?, 0);
+        self.state.play(settings.pools()?, 0);
         Ok(())
     }
 
-    /// Follows `service`, whose time zero is now.
-    pub fn play(&self, service: Service, seed: u64) {
-        self.state.play(service, seed);
+    /// Follows `pools`, whose time zero is now.
+    pub fn play(&self, pools: Vec<Pool>, seed: u64) {
+        self.state.play(pools, seed);
     }
 
     /// Serves [`Self::set`] over HTTP: PUT [`Settings`] as JSON; fields left out return to their defaults.
@@ -114,8 +114,8 @@ impl Upstream {
 }
 
 impl State {
-    fn play(&self, service: Service, seed: u64) {
-        self.workers.get_or_init(|| Workers::start(service.clone())).change(service, seed);
+    fn play(&self, pools: Vec<Pool>, seed: u64) {
+        self.workers.get_or_init(|| Workers::start(pools.clone())).change(pools, seed);
     }
 
     async fn obey(&self, request: Request<Incoming>) -> Result<Settings> {
@@ -125,7 +125,7 @@ impl State {
             .await
             .map_err(anyhow::Error::from_boxed)?;
         let settings: Settings = serde_json::from_slice(&body.to_bytes())?;
-        self.play(settings.service()?, 0);
+        self.play(settings.pools()?, 0);
         Ok(settings)
     }
 
@@ -155,8 +155,12 @@ async fn answer(state: Arc<State>, mut request: Request<Incoming>) -> Result<Res
     };
     while request.body_mut().frame().await.transpose()?.is_some() {}
     let mut status = script.status.unwrap_or(StatusCode::OK);
+    let mut unfinished = None;
     if let Some(workers) = state.workers.get().filter(|_| script.needs_worker()) {
-        status = workers.work(script.kind).await?.try_into()?;
+        let mut answer = workers.work(script.job);
+        status = answer.next().await?.try_into()?;
+        let lasts = script.job.is_some_and(|job| job.body != tidegate_model::Body::Whole);
+        unfinished = lasts.then_some(answer);
         script.headers.insert(SERVED, HeaderValue::from_static("1"));
     }
     state.pass(&script, Phase::Headers, script.hold).await?;
@@ -164,10 +168,13 @@ async fn answer(state: Arc<State>, mut request: Request<Incoming>) -> Result<Res
     let (headers, body) = (std::mem::take(&mut script.headers), std::mem::take(&mut script.body));
     let mut response = whole(status, body.clone());
     *response.headers_mut() = headers;
-    if script.streams() {
+    if script.streams() || unfinished.is_some() {
         let end = async move {
             // Lets hyper flush the headers before a reset.
             tokio::task::yield_now().await;
+            if let Some(mut answer) = unfinished {
+                answer.next().await?;
+            }
             state.pass(&script, Phase::Body, script.stream).await?;
             Ok((!script.trailers.is_empty()).then(|| Frame::trailers(script.trailers)))
         };

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use hyper::StatusCode;
 use hyper::header::{HeaderMap, HeaderName};
 use std::time::Duration;
-use tidegate_model::Kind;
+use tidegate_model::Job;
 
 /// Answer with this status, using no worker.
 pub const STATUS: &str = "x-lab-status";
@@ -22,8 +22,8 @@ pub const HEADER: &str = "x-lab-header";
 pub const TRAILER: &str = "x-lab-trailer";
 /// With any value: the body is the request's headers, one `name: value` a line.
 pub const ECHO: &str = "x-lab-echo";
-/// What the workers do with the request, as written by [`kind_text`].
-pub const KIND: &str = "x-lab-kind";
+/// What the workers do with the request: a [`Job`] as JSON.
+pub const JOB: &str = "x-lab-job";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Phase {
@@ -32,7 +32,7 @@ pub(super) enum Phase {
 }
 
 pub(super) struct Script {
-    pub kind: Kind,
+    pub job: Option<Job>,
     pub status: Option<StatusCode>,
     pub hold: Option<Duration>,
     pub stream: Option<Duration>,
@@ -46,7 +46,7 @@ pub(super) struct Script {
 impl Script {
     pub fn read(request: &HeaderMap) -> Result<Self> {
         Ok(Self {
-            kind: field(request, KIND, kind)?.unwrap_or(Kind::Normal),
+            job: field(request, JOB, job)?,
             status: field(request, STATUS, |text| text.parse().ok())?,
             hold: field(request, HOLD_MS, milliseconds)?,
             stream: field(request, STREAM_MS, milliseconds)?,
@@ -79,27 +79,9 @@ fn field<T>(request: &HeaderMap, name: &str, parse: fn(&str) -> Option<T>) -> Re
         .transpose()
 }
 
-pub fn kind_text(kind: Kind) -> String {
-    match kind {
-        Kind::Normal => "normal".into(),
-        Kind::Fails => "fails".into(),
-        Kind::Fast => "fast".into(),
-        Kind::Held(seconds) => format!("held {seconds}"),
-        Kind::Costly(times) => format!("costly {times}"),
-    }
-}
-
-fn kind(text: &str) -> Option<Kind> {
-    let (name, number) = text.split_once(' ').unwrap_or((text, ""));
-    let number = || number.parse().ok().filter(|number| (0.0..=1000.0).contains(number));
-    match name {
-        "normal" => Some(Kind::Normal),
-        "fails" => Some(Kind::Fails),
-        "fast" => Some(Kind::Fast),
-        "held" => number().map(Kind::Held),
-        "costly" => number().map(Kind::Costly),
-        _ => None,
-    }
+fn job(text: &str) -> Option<Job> {
+    let is_sane = |job: &Job| [job.time, job.trailing()].iter().all(|it| (0.0..1e4).contains(it));
+    serde_json::from_str(text).ok().filter(is_sane)
 }
 
 fn milliseconds(text: &str) -> Option<Duration> {

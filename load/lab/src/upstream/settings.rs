@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use tidegate_model::{Phase, Service};
+use tidegate_model::{Call, Phase, Pool};
 
 /// The default serves 600 requests a second.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
@@ -24,14 +24,15 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(super) fn service(self) -> Result<Service> {
+    pub(super) fn pools(self) -> Result<Vec<Pool>> {
         ensure!(self.workers > 0, "workers must be at least 1");
         ensure!((0.0..=60_000.0).contains(&self.service_ms), "service_ms must be from 0 to 60000");
         ensure!((0.0..=1.0).contains(&self.error_share), "error_share must be from 0 to 1");
-        Ok(Service::steady(Phase {
+        Ok(vec![Pool::steady(Phase {
+            slowdown: self.service_ms / 1e3 / Call::USUAL_TIME.mean,
             error_share: self.error_share,
             queue_bound: self.queue_bound,
-            ..Phase::healthy(self.workers, self.service_ms / 1e3)
-        }))
+            ..Phase::healthy(self.workers)
+        })])
     }
 }

@@ -1,17 +1,41 @@
 //! The named scenarios.
 
 mod further;
+mod healthy;
+mod mixed;
+mod services;
 mod standard;
+mod world;
 
 pub use further::further;
+pub use healthy::healthy;
+pub use mixed::mixed;
 pub use standard::standard;
+pub use world::world;
 
-use crate::{Arrivals, Call, Curve, Group, Kind, Numbers, Phase, Role, Scenario, Scoring, Service};
+use crate::{
+    Arrivals, Call, Curve, Group, Numbers, Phase, Pool, Role, Scenario, Scoring, Target, Time,
+};
 use std::ops::Range;
 
-/// The nine standard scenarios, then the further ones.
 pub fn all() -> Vec<Scenario> {
-    [standard(), further()].concat()
+    [standard(), further(), healthy(), mixed()].concat()
+}
+
+/// A group by the name of its function, one named scenario, or `world-N`.
+pub fn select(name: &str) -> Result<Vec<Scenario>, String> {
+    let numbered = || Some(world(name.strip_prefix("world-")?.parse().ok()?));
+    Ok(match name {
+        "all" => all(),
+        "standard" => standard(),
+        "further" => further(),
+        "healthy" => healthy(),
+        "mixed" => mixed(),
+        _ => vec![named(name).or_else(numbered).ok_or_else(|| {
+            let names: Vec<_> = all().into_iter().map(|scenario| scenario.name).collect();
+            format!("the named scenarios are {}", names.join(", "))
+        })?],
+    })
 }
 
 pub fn named(name: &str) -> Option<Scenario> {
@@ -21,8 +45,8 @@ pub fn named(name: &str) -> Option<Scenario> {
 const DURATION: f64 = 36.0;
 const DISTURBED: Range<f64> = 8.0..24.0;
 /// 600 requests a second.
-const HEALTHY: Phase = Phase::healthy(12, 0.02);
-const SLOW: Phase = Phase { service_time: 0.06, ..HEALTHY };
+const HEALTHY: Phase = Phase::healthy(12);
+const SLOW: Phase = Phase { slowdown: 3.0, ..HEALTHY };
 
 /// The usual mix, 390 requests a second, on a healthy upstream.
 fn usual(name: &str, about: &str) -> Scenario {
@@ -35,8 +59,9 @@ fn usual(name: &str, about: &str) -> Scenario {
             Group::new(Role::Heavy, 6, Curve::flat(45.0)),
             Group::new(Role::Quiet, 30, Curve::flat(4.0)),
         ],
-        service: Service::steady(HEALTHY),
-        scoring: Scoring { from: DISTURBED.start, window: 4.0, in_time: 0.3 },
+        pools: vec![Pool::steady(HEALTHY)],
+        target: Target::NearReference,
+        scoring: Scoring { from: DISTURBED.start, window: 4.0, in_time: 0.3, mixed: false },
         numbers: Some(Numbers {
             quota: 50.0,
             quota_burst: 100,
@@ -64,13 +89,17 @@ impl Scenario {
         self
     }
 
+    fn aiming(self, target: Target) -> Self {
+        Self { target, ..self }
+    }
+
     fn each_group(self, change: impl FnMut(&mut Group)) -> Self {
         self.edit(|scenario| scenario.groups.iter_mut().for_each(change))
     }
 
     /// The upstream is in `phase` while disturbed.
     fn suffering(self, phase: Phase) -> Self {
-        Self { service: Service::pulse(HEALTHY, phase, &self.disturbed), ..self }
+        Self { pools: vec![Pool::pulse(HEALTHY, phase, &self.disturbed)], ..self }
     }
 
     /// Replaces the clients: `heavy` heavy ones and 30 quiet, each at a `(calm, disturbed)` rate.
@@ -93,12 +122,12 @@ fn while_disturbed(rate: f64) -> Curve {
     Curve::pulse(0.0, rate, &DISTURBED)
 }
 
-fn unscored(clients: usize, rate: Curve, path: &'static str, kind: Kind) -> Group {
-    Group { calls: vec![Call::unscored(path, kind)], ..Group::new(Role::Heavy, clients, rate) }
+fn unscored(clients: usize, rate: Curve, call: Call) -> Group {
+    Group { calls: vec![call.unscored()], ..Group::new(Role::Heavy, clients, rate) }
 }
 
-fn long_polls(clients: usize, rate: Curve, path: &'static str) -> Group {
-    unscored(clients, rate, path, Kind::Held(0.8))
+fn long_polls(clients: usize, rate: Curve, path: &str) -> Group {
+    unscored(clients, rate, Call::new(path, Time::exactly(0.8)))
 }
 
 fn id_flood(uses: u32, spacing: f64) -> Group {

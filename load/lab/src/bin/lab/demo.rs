@@ -6,7 +6,7 @@ use std::ops::Range;
 use tidegate_lab::config::MAIN;
 use tidegate_lab::driver::Run;
 use tidegate_lab::model::{
-    Attempt, Curve, Group, Outcome, Role, Scenario, Service, catalog, percentile,
+    Attempt, Curve, Group, Outcome, Pool, Role, Scenario, catalog, percentile,
 };
 use tidegate_lab::shipped::{STATUS, Shipped};
 use tidegate_lab::{Envoy, Upstream};
@@ -59,8 +59,8 @@ pub async fn run(args: Args) -> Result<()> {
 
 fn story() -> Scenario {
     let mut scenario = catalog::named("slowdown").expect("a standard scenario");
-    let phase = |time| scenario.service.at(time);
-    scenario.service = Service::pulse(phase(0.0), phase(scenario.disturbed.start), &SLOW);
+    let phase = |time| scenario.pools[0].at(time);
+    scenario.pools[0] = Pool::pulse(phase(0.0), phase(scenario.disturbed.start), &SLOW);
     scenario.groups.push(Group::new(Role::Heavy, 1, Curve::pulse(0.0, 1000.0, &NOISY)));
     Scenario { duration: END, disturbed: SLOW, ..scenario }
 }
@@ -111,7 +111,7 @@ async fn narrate(scenario: &Scenario, run: &Run, envoy: &Envoy) -> Result<()> {
                 .filter(|request| second.contains(&request.at))
                 .count()
                 .to_string(),
-            format!("{:.0}", scenario.service.capacity(&second)),
+            format!("{:.0}", scenario.capacity(&second)),
             or_dash(envoy.ceiling().await?, |rate| rate.to_string()),
             count(Outcome::Answered(200)),
             count(Outcome::Rejected),

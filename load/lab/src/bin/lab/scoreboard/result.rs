@@ -157,7 +157,7 @@ impl Scored {
 fn quiet_timeline(scenario: &Scenario, run: &Run) -> Vec<Step> {
     let mut requests = run.requests().to_vec();
     for request in &mut requests {
-        request.call.scored &= scenario.groups[request.group].role == Role::Quiet;
+        request.cancelled |= scenario.groups[request.group].role != Role::Quiet;
     }
     Record::new(scenario, &requests, run.attempts()).timeline(STEP)
 }

@@ -75,16 +75,11 @@ impl Setup {
         let watching = |policy| {
             tidegate(json!({"adapt": {"policy": policy, "upstream_stats": {"admin_cluster": ADMIN_CLUSTER}}})).admin_cluster().controller()
         };
-        let healthy = scenario.service.at(0.0);
+        let capacity = scenario.capacity(&(0.0..1.0));
         let proxies = scenario.proxies as f64;
-        let workers = healthy.workers.div_ceil(scenario.proxies);
+        let workers = scenario.workers().div_ceil(scenario.proxies);
         let quotas = || local_ratelimit(scenario, bucket(1e6, 1_000_000));
-        let fixed_rate = || {
-            local_ratelimit(
-                scenario,
-                bucket(0.95 * healthy.workers as f64 / healthy.service_time / proxies, 100),
-            )
-        };
+        let fixed_rate = || local_ratelimit(scenario, bucket(0.95 * capacity / proxies, 100));
         let bootstrap = match self {
             Self::Auto => watching("auto"),
             Self::Step => watching("step"),
@@ -96,7 +91,7 @@ impl Setup {
                 let timeout = json!({"route": {"timeout": seconds(scenario.scoring.in_time)}});
                 let listener = Listener::new(MAIN)
                     .filters([fixed_rate(), admission_control()])
-                    .route(merge(route(Call::NORMAL.path, UPSTREAM), timeout))
+                    .route(merge(route(Call::USUAL_PATH, UPSTREAM), timeout))
                     .route(route("/", UPSTREAM));
                 Bootstrap::default().listener(listener).cluster(cluster(UPSTREAM, upstream))
             }
@@ -111,7 +106,7 @@ impl Setup {
                 quotas(),
                 adaptive_concurrency(
                     workers,
-                    json!({"fixed_value": seconds(8.0 * healthy.service_time), "buffer": {"value": 0}}),
+                    json!({"fixed_value": seconds(8.0 * Call::USUAL_TIME.mean), "buffer": {"value": 0}}),
                 ),
             ]),
             Self::Breaker => {

@@ -1,25 +1,34 @@
-//! What the upstream can do over time.
+//! A pool of the upstream's workers, and what it can do over time.
 
 use crate::Curve;
 use std::ops::Range;
 
 #[derive(Clone, Debug)]
-pub struct Service {
+pub struct Pool {
+    pub order: Order,
     /// In order of `start`, the first at zero.
     pub phases: Vec<Phase>,
-    /// Multiplies the service time.
+    /// Multiplies each phase's slowdown.
     pub drift: Curve,
     /// Ordered spans in which every worker freezes, as in a garbage collection.
     pub pauses: Vec<Range<f64>>,
+}
+
+/// Who is served when there are more requests than workers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Fifo,
+    Random,
+    /// All at once, each more slowly. The workers are cores.
+    SharedCpu,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Phase {
     pub start: f64,
     pub workers: usize,
-    /// The mean of a log-normal time on a worker.
-    pub service_time: f64,
-    pub sigma: f64,
+    /// Multiplies the time of work that starts in this phase.
+    pub slowdown: f64,
     /// A request that finds this many waiting is answered 503 at once.
     pub queue_bound: Option<usize>,
     /// This share of requests does its work and is answered 500.
@@ -39,12 +48,11 @@ pub struct RateLimit {
 }
 
 impl Phase {
-    pub const fn healthy(workers: usize, service_time: f64) -> Self {
+    pub const fn healthy(workers: usize) -> Self {
         Self {
             start: 0.0,
             workers,
-            service_time,
-            sigma: 0.3,
+            slowdown: 1.0,
             queue_bound: None,
             error_share: 0.0,
             delay: 0.0,
@@ -53,15 +61,20 @@ impl Phase {
         }
     }
 
-    /// The multiple of the mean service time that lies `z` standard deviations up.
-    pub fn spread(&self, z: f64) -> f64 {
-        (self.sigma * (z - self.sigma / 2.0)).exp()
+    /// The seconds of healthy work done in a second, when a request is `mean_work` of them.
+    pub fn capacity(&self, mean_work: f64) -> f64 {
+        let limit = self.rate_limit.map_or(f64::INFINITY, |limit| limit.rate * mean_work);
+        limit.min(self.workers as f64 / self.slowdown)
     }
 }
 
-impl Service {
+impl Pool {
+    pub fn of(workers: usize) -> Self {
+        Self::steady(Phase::healthy(workers))
+    }
+
     pub fn steady(phase: Phase) -> Self {
-        Self { phases: vec![phase], drift: Curve::flat(1.0), pauses: Vec::new() }
+        Self { order: Order::Fifo, phases: vec![phase], drift: Curve::flat(1.0), pauses: vec![] }
     }
 
     /// `inside` during `span`, and `outside` before and after.
@@ -78,55 +91,39 @@ impl Service {
     pub fn at(&self, time: f64) -> Phase {
         let begun = self.phases.partition_point(|phase| phase.start <= time);
         let phase = self.phases[begun.saturating_sub(1)];
-        Phase { service_time: phase.service_time * self.drift.at(time), ..phase }
+        Phase { slowdown: phase.slowdown * self.drift.at(time), ..phase }
     }
 
-    /// The most normal requests a second that the upstream could answer over `span`.
-    pub fn capacity(&self, span: &Range<f64>) -> f64 {
+    /// The mean of [`Phase::capacity`] over `span`, less the pauses.
+    pub fn capacity(&self, span: &Range<f64>, mean_work: f64) -> f64 {
         let paused: f64 = self
             .pauses
             .iter()
             .map(|pause| (pause.end.min(span.end) - pause.start.max(span.start)).max(0.0))
             .sum();
-        let total: f64 = self
-            .sample(span)
-            .map(|phase| {
-                let limit = phase.rate_limit.map_or(f64::INFINITY, |limit| limit.rate);
-                limit.min(phase.workers as f64 / phase.service_time)
-            })
-            .sum();
+        let total: f64 = self.sample(span).map(|phase| phase.capacity(mean_work)).sum();
         total / f64::from(SAMPLES) * (1.0 - paused / (span.end - span.start))
     }
 
-    /// The p95 with no queue, at the slowest moment of `span`.
-    pub fn unloaded_p95(&self, span: &Range<f64>) -> f64 {
-        const Z_95: f64 = 1.645;
-        self.sample(span)
-            .map(|phase| phase.service_time * phase.spread(Z_95) + phase.delay)
-            .fold(0.0, f64::max)
-    }
-
-    /// The longest mean service time in `span`.
-    pub fn slowest(&self, span: &Range<f64>) -> f64 {
-        self.sample(span).map(|phase| phase.service_time).fold(0.0, f64::max)
-    }
-
-    /// When `work` that a worker takes up at `start` is done, given the pauses.
-    pub(crate) fn finish(&self, start: f64, work: f64) -> f64 {
-        let ahead = self.pauses.partition_point(|pause| pause.end <= start);
-        let mut finish = start + work;
-        for pause in &self.pauses[ahead..] {
-            if pause.start >= finish {
-                break;
-            }
-            finish += pause.end - pause.start.max(start);
-        }
-        finish
-    }
-
-    fn sample(&self, span: &Range<f64>) -> impl Iterator<Item = Phase> {
+    /// The phases at even steps through `span`.
+    pub(crate) fn sample(&self, span: &Range<f64>) -> impl Iterator<Item = Phase> {
         let (start, step) = (span.start, (span.end - span.start) / f64::from(SAMPLES));
         (0..SAMPLES).map(move |index| self.at(start + (f64::from(index) + 0.5) * step))
+    }
+
+    pub(crate) fn is_paused(&self, time: f64) -> bool {
+        self.pause_ahead(time).is_some_and(|pause| pause.start <= time)
+    }
+
+    /// When a phase next begins, or a pause begins or ends.
+    pub(crate) fn next_change(&self, time: f64) -> f64 {
+        let pause = self.pause_ahead(time).into_iter().flat_map(|pause| [pause.start, pause.end]);
+        let changes = self.phases.iter().map(|phase| phase.start).chain(pause);
+        changes.filter(|&at| at > time).fold(f64::INFINITY, f64::min)
+    }
+
+    fn pause_ahead(&self, time: f64) -> Option<&Range<f64>> {
+        self.pauses.get(self.pauses.partition_point(|pause| pause.end <= time))
     }
 }
 
