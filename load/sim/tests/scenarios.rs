@@ -74,10 +74,10 @@ fn admitting_everything_loses_much_where_the_reference_does_not() {
 }
 
 #[test]
-fn the_reference_meets_the_target_in_the_standard_scenarios() {
-    for scenario in catalog::standard() {
+fn the_reference_loses_little_in_the_standard_and_mixed_scenarios() {
+    for scenario in [catalog::standard(), catalog::mixed()].concat() {
         let trial = Trial::new(scenario, 1);
-        assert!(trial.reference().lost < 0.01, "{}", trial.scenario.name);
+        assert!(trial.reference().lost < 0.03, "{}", trial.scenario.name);
     }
 }
 

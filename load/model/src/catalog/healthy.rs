@@ -1,8 +1,7 @@
 //! Ordinary days for mixed services, with their workers under half busy.
 
 use super::services::{
-    DISTURBED, DURATION, call, catalog, completions, group, heavy, orders, pulse, quiet, service,
-    shop,
+    DISTURBED, call, catalog, completions, group, heavy, orders, pulse, quiet, service, shop,
 };
 use crate::{Arrivals, Body, Call, Cancels, Curve, Group, Pool, Role, Scenario, Target, Time};
 
@@ -84,9 +83,7 @@ fn slow_clients() -> Vec<Scenario> {
 }
 
 fn changes() -> Vec<Scenario> {
-    let scored_from_start = |it: &mut Scenario| {
-        (it.scoring.from, it.scoring.window) = (0.0, DURATION / 4.0);
-    };
+    let scored_from_start = |it: &mut Scenario| it.scoring.from = 0.0;
     let refilling = |from, to| Curve::ramp(from, to, &(0.0..20.0));
     let hit = Call { weight: refilling(0.0, 0.95), ..call("/products/{slug}", 0.002) };
     let miss = Call { weight: refilling(1.0, 0.05), ..call("/products/{slug}", 0.06).on(0) };

@@ -8,7 +8,8 @@ pub const DISTURBED: Range<f64> = 10.0..30.0;
 
 /// A service whose limiter is given only the key. It has no clients yet.
 pub fn service(name: &str, about: &str, pools: impl Into<Vec<Pool>>) -> Scenario {
-    let window = (DURATION - DISTURBED.start) / 3.0;
+    // No window straddles a change, where the oracle would lend calm capacity to the overload.
+    let window = (DISTURBED.end - DISTURBED.start) / 2.0;
     Scenario {
         name: name.into(),
         about: about.into(),
