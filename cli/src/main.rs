@@ -6,10 +6,12 @@ mod words;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use schemars::{Schema, generate::SchemaSettings, transform::RecursiveTransform};
+use serde_json::Value;
 use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use tidegate::config::Config;
+use tidegate::config::{Config, MAX_CONFIG_BYTES};
 use tidegate::request::digest::{SECRET_VARIABLE, Secret};
 
 /// Overload protection for Envoy and Istio.
@@ -32,19 +34,22 @@ enum Command {
     /// Print the digest that stands for a key, given the proxy's TIDEGATE_SECRET
     Digest {
         /// The client's key; - for stdin, which keeps it out of the shell's history
-        key: String,
+        #[arg(required = true, allow_hyphen_values = true, value_name = "KEY")]
+        words: Vec<String>,
     },
 }
 
 /// Names standard input in place of a file, URL or key.
 const STDIN: &str = "-";
+/// Room for the largest config, as YAML inside a manifest.
+const MAX_INPUT_BYTES: usize = 2 * MAX_CONFIG_BYTES;
 
 fn main() -> ExitCode {
     let results = match Command::parse() {
         Command::Check { files } => files.iter().flat_map(|file| check::file(file)).collect(),
         Command::Schema => vec![schema()],
         Command::Status { url } => vec![status::show(&url)],
-        Command::Digest { key } => vec![digest(key)],
+        Command::Digest { words } => vec![digest(words)],
     };
     let mut exit = ExitCode::SUCCESS;
     for result in results {
@@ -64,22 +69,47 @@ fn print(text: String) -> Result<()> {
 }
 
 fn read_text(path: &Path) -> Result<String> {
+    let input: Box<dyn Read> = match path == Path::new(STDIN) {
+        true => Box::new(std::io::stdin()),
+        false => Box::new(std::fs::File::open(path)?),
+    };
     let mut bytes = Vec::new();
-    if path == Path::new(STDIN) {
-        std::io::stdin().read_to_end(&mut bytes)?;
-    } else {
-        bytes = std::fs::read(path)?;
-    }
+    input.take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() <= MAX_INPUT_BYTES,
+        "too large: the size limit is {} MiB",
+        MAX_INPUT_BYTES >> 20
+    );
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!malformed, "the text is not UTF-8; save it as UTF-8");
     Ok(text.into_owned())
 }
 
 fn schema() -> Result<String> {
-    Ok(serde_json::to_string_pretty(&schemars::schema_for!(Config))?)
+    let settings = SchemaSettings::default().with_transform(RecursiveTransform(allow_quotes));
+    Ok(serde_json::to_string_pretty(&settings.into_generator().into_root_schema_for::<Config>())?)
 }
 
-fn digest(mut key: String) -> Result<String> {
+/// A number or a boolean may stand in quotes.
+fn allow_quotes(schema: &mut Schema) {
+    let mut types = match schema.get("type") {
+        Some(Value::Array(types)) => types.clone(),
+        other => Vec::from_iter(other.cloned()),
+    };
+    let pattern = match types.first().and_then(Value::as_str) {
+        _ if types.contains(&"string".into()) => return,
+        Some("integer" | "number") => "^[0-9][0-9.eE+-]*$",
+        Some("boolean") => "^(true|false)$",
+        _ => return,
+    };
+    types.push("string".into());
+    schema.insert("type".into(), types.into());
+    schema.insert("pattern".into(), pattern.into());
+}
+
+/// Takes every argument, since clap's error for one too many would repeat it.
+fn digest(words: Vec<String>) -> Result<String> {
+    let [mut key] = words.try_into().ok().context("give one key, in quotes if it has spaces")?;
     let secret = std::env::var_os(SECRET_VARIABLE)
         .filter(|secret| !secret.as_encoded_bytes().trim_ascii().is_empty())
         .with_context(|| {

@@ -2,19 +2,16 @@
 
 use crate::words::{duration, number, percent, printable};
 use crate::{STDIN, read_text};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use comfy_table::{Table, presets};
 use std::time::Duration;
 use tidegate::runtime::status::{ClientStatus, FleetStatus, LimiterStatus, Status, UpstreamStatus};
+use ureq::http::Uri;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn show(url: &str) -> Result<String> {
-    let json = if url == STDIN {
-        read_text(STDIN.as_ref())?
-    } else {
-        fetch(url).with_context(|| format!("cannot read {url}"))?
-    };
+    let json = if url == STDIN { read_text(STDIN.as_ref())? } else { fetch(url)? };
     let status: Status = serde_json::from_str(&json).context(
         r#"that is not Tidegate's status view, which a filter with {"role": "status"} serves"#,
     )?;
@@ -28,10 +25,19 @@ pub fn show(url: &str) -> Result<String> {
 
 fn fetch(url: &str) -> Result<String> {
     let scheme = if url.contains("://") { "" } else { "http://" };
+    // A URL's user, path and query can hold a secret, so errors give only its host and port.
+    let uri: Uri = format!("{scheme}{url}").parse().context("the URL is not valid")?;
+    // A password with a `/`, `?` or `#` in it would be taken for the port.
+    let misread = url.contains('@') && !uri.authority().is_some_and(|it| it.as_str().contains('@'))
+        || url.matches('@').count() > 1;
+    ensure!(!misread, "the URL is not valid: escape `@`, `/`, `?` and `#` in its password");
+    let port = uri.port_u16().map_or(String::new(), |port| format!(":{port}"));
+    let server = format!("{}{port}", uri.host().unwrap_or_default());
+    ensure!(uri.scheme_str() == Some("http"), "cannot read {server}: only http:// is spoken");
     // The view is on loopback or behind a port-forward, where a web proxy cannot reach it.
-    let request = ureq::get(format!("{scheme}{url}")).config().proxy(None);
-    let mut response = request.timeout_global(Some(TIMEOUT)).build().call()?;
-    Ok(response.body_mut().read_to_string()?)
+    let request = ureq::get(uri).config().proxy(None).timeout_global(Some(TIMEOUT)).build();
+    let text = request.call().and_then(|mut response| response.body_mut().read_to_string());
+    text.with_context(|| format!("cannot read {server}"))
 }
 
 fn limiter(limiter: &LimiterStatus) -> impl Iterator<Item = String> {

@@ -1,9 +1,7 @@
 //! The ABI's header map: any bytes decode, and any pairs survive a round trip.
 #![no_main]
 
-// The adapter builds only for wasm32, so its codec is compiled in here.
-#[path = "../../plugin/src/header_map.rs"]
-mod header_map;
+use tidegate::request::header_map;
 
 libfuzzer_sys::fuzz_target!(|input: (Vec<(&str, &str)>, &[u8])| {
     let (pairs, noise) = input;

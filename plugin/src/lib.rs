@@ -4,9 +4,10 @@
 
 mod abi;
 mod envoy;
-mod header_map;
 mod root;
 mod stream;
+
+use tidegate::request::header_map;
 
 proxy_wasm::main! {{
     proxy_wasm::set_log_level(proxy_wasm::types::LogLevel::Info);

@@ -1,6 +1,6 @@
 //! Who a client is, and the terms it gets.
 
-use super::{List, Map, Rate};
+use super::{List, Map, Rate, rendered};
 
 /// What a client may use. A field left out is inherited: override, then plan, then `client`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,12 +22,15 @@ macro_rules! section_with_terms {
                 /// Each client's sustained rate.
                 pub rate: Option<Rate>,
                 /// Requests allowed at once; 0 blocks. Default: the count in `rate`.
+                #[serde(deserialize_with = "rendered::scalar")]
                 pub burst: Option<u64>,
                 /// Further quotas such as `"1000/h"`, charged all or nothing.
                 pub windows: Option<Vec<Rate>>,
                 /// A cap on each client's requests in flight.
+                #[serde(deserialize_with = "rendered::scalar")]
                 pub max_in_flight: Option<u16>,
                 /// The size of the fair share, relative to other clients. Default: 1.
+                #[serde(deserialize_with = "rendered::scalar")]
                 pub weight: Option<f64>,
                 /// What is shed first in an overload. Default: `normal`.
                 pub priority: Option<Priority>,
@@ -61,6 +64,18 @@ impl Terms<'_> {
             weight: self.weight.or(base.weight),
             priority: self.priority.or(base.priority),
         }
+    }
+
+    pub fn blocks(&self) -> bool {
+        self.burst == Some(0)
+    }
+
+    /// Each bucket's rate and size: that of `rate` and `burst`, then the windows.
+    pub fn buckets(&self) -> impl Iterator<Item = (Rate, f64)> {
+        let sized = |rate: &Rate| (*rate, rate.default_burst());
+        let main = self.rate.as_ref().map(sized);
+        let main = main.map(|(rate, size)| (rate, self.burst.map_or(size, |burst| burst as f64)));
+        main.into_iter().chain(self.windows.unwrap_or_default().iter().map(sized))
     }
 
     /// The name of the first field that sets a quota.
@@ -149,6 +164,7 @@ section! {
         /// The client address as Envoy worked it out.
         pub address: Option<Address>,
         /// The URI SAN, DNS SAN or subject of the mTLS peer.
+        #[serde(deserialize_with = "rendered::scalar")]
         pub peer_identity: bool,
         /// A query parameter.
         pub query: Option<String>,
@@ -157,6 +173,7 @@ section! {
         /// Several sources together; each must be present.
         pub all: Vec<KeySource>,
         /// Show the key itself in the status view. Default: false for headers, cookies and queries.
+        #[serde(deserialize_with = "rendered::scalar")]
         pub show: Option<bool>,
     }
 }
@@ -164,18 +181,36 @@ section! {
 section! {
     Address {
         /// IPv4 addresses that share this many leading bits are one client. Default: 32.
+        #[serde(deserialize_with = "rendered::scalar")]
         pub ipv4_prefix: Option<u8>,
         /// The same for IPv6. Default: 64.
+        #[serde(deserialize_with = "rendered::scalar")]
         pub ipv6_prefix: Option<u8>,
+        /// Your own /96 prefixes that IPv4 callers are translated into. The standard ones are known.
+        pub nat64_prefix: List<String>,
+    }
+}
+
+/// The name under which Envoy hands over a request header.
+pub fn envoy_header(name: &str) -> String {
+    match name.eq_ignore_ascii_case("host") {
+        true => ":authority".into(),
+        false => name.to_ascii_lowercase(),
     }
 }
 
 impl KeySource {
+    /// Whether a caller can make up values, unless a filter in front checks them.
+    pub fn can_be_invented(&self) -> bool {
+        let given = self.jwt_claim.is_some() || self.peer_identity || self.address.is_some();
+        !given && (self.all.is_empty() || self.all.iter().any(Self::can_be_invented))
+    }
+
     /// Names the source, such as `header:x-client-id`. Keys with different labels never collide.
     pub fn label(&self) -> String {
         let claim = |path: &List<String>| path.0.join(">");
         if let Some(name) = &self.header {
-            format!("header:{}", name.to_ascii_lowercase())
+            format!("header:{}", envoy_header(name))
         } else if let Some(path) = &self.jwt_claim {
             match self.metadata_key() {
                 "payload" => format!("jwt_claim:{}", claim(path)),

@@ -1,12 +1,13 @@
 //! Sharing limits between proxies.
 
-use super::Duration;
+use super::{Duration, rendered};
 
 section! {
     Fleet {
         /// Required. The Envoy cluster that reaches Redis or Valkey.
         pub cluster: String,
         /// How many proxies to assume until Redis has first been reached. Default: 1.
+        #[serde(deserialize_with = "rendered::scalar")]
         pub replicas: Option<u32>,
         /// A sync that takes longer has failed. Default: 500ms.
         pub timeout: Option<Duration>,

@@ -40,9 +40,12 @@ macro_rules! choice {
 
 mod ceiling;
 mod client;
+mod error;
 mod fleet;
+mod rendered;
 mod response;
 mod rule;
+mod template;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -50,9 +53,11 @@ mod values;
 
 pub use ceiling::*;
 pub use client::*;
+pub use error::ConfigError;
 pub use fleet::*;
 pub use response::*;
 pub use rule::*;
+pub use template::{Segment, template};
 pub use validate::{MAX_OVERRIDES, MAX_RULES, MAX_TABLE_CLIENTS, MAX_WINDOWS};
 pub use values::*;
 
@@ -67,16 +72,20 @@ section! {
         /// Filters with one name share state. Default: Envoy's plugin name.
         pub name: Option<String>,
         /// Decide, count and record, but admit everything.
+        #[serde(deserialize_with = "rendered::scalar")]
         pub shadow: bool,
         /// Exact paths, such as health checks, that are never rejected or sampled.
+        #[serde(deserialize_with = "rendered::list")]
         pub exempt_paths: Vec<String>,
         /// Who a client is, and what each may use.
         pub client: Client,
         /// Terms chosen by a claim or header value.
         pub plans: Option<Plans>,
         /// Terms for single clients. They win over plans.
+        #[serde(deserialize_with = "rendered::list")]
         pub overrides: Vec<Override>,
         /// Tried in order; the first that matches applies.
+        #[serde(deserialize_with = "rendered::list")]
         pub rules: Vec<Rule>,
         /// The rate allowed across all clients. Default: none until the upstream struggles.
         pub ceiling: Option<Ceiling>,
@@ -107,7 +116,8 @@ choice! {
 
 section! {
     Table {
-        /// How many active clients have exact quotas. Default: 250000, in at most 32 MB.
+        /// How many active clients have exact quotas. Default: 250000.
+        #[serde(deserialize_with = "rendered::scalar")]
         pub clients: Option<u32>,
     }
 }
@@ -117,31 +127,6 @@ impl Table {
         self.clients.unwrap_or(250_000)
     }
 }
-
-/// Why a config was refused.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ConfigError {
-    /// Such as `rules[2].rate`; empty when the fault is in no one field.
-    pub path: String,
-    pub message: String,
-}
-
-impl ConfigError {
-    pub fn new(path: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { path: path.into(), message: message.into() }
-    }
-}
-
-impl std::fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        if !self.path.is_empty() {
-            write!(f, "{}: ", self.path)?;
-        }
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for ConfigError {}
 
 impl Config {
     /// Reads and validates plugin JSON. No text at all is the default config.
@@ -155,10 +140,8 @@ impl Config {
             return Ok(Self::default());
         }
         let mut json = serde_json::Deserializer::from_slice(text);
-        let config: Self = serde_path_to_error::deserialize(&mut json).map_err(|error| {
-            let path = error.path().to_string();
-            ConfigError::new(path.trim_matches(['.', '?']), error.inner().to_string())
-        })?;
+        let config: Self = serde_path_to_error::deserialize(&mut json)
+            .map_err(|error| ConfigError::of_json(&error))?;
         json.end().map_err(|error| ConfigError::new("", error.to_string()))?;
         validate::config(&config)?;
         Ok(config)
@@ -174,6 +157,15 @@ impl Config {
     /// The `ceiling` section, or its defaults if there is none.
     pub fn bounds(&self) -> Ceiling {
         self.ceiling.clone().unwrap_or_default()
+    }
+
+    /// The terms of each kind of client. An override's are given as for a client with no plan.
+    pub fn client_terms(&self) -> impl Iterator<Item = Terms<'_>> {
+        let plans =
+            self.plans.iter().flat_map(|plans| &plans.terms.0).map(|(_, plan)| plan.terms());
+        let own = [Terms::default(), self.client.anonymous.terms()].into_iter().chain(plans);
+        let own = own.chain(self.overrides.iter().map(Override::terms));
+        own.map(|terms| terms.over(self.client.terms()))
     }
 
     /// Every key source that can name a client.

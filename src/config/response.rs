@@ -1,6 +1,6 @@
 //! What clients are told.
 
-use super::Map;
+use super::{Map, rendered};
 
 section! {
     Response {
@@ -32,6 +32,7 @@ choice! {
 section! {
     Rejection {
         /// From 400 to 599. Default: 429.
+        #[serde(deserialize_with = "rendered::scalar")]
         pub status: Option<u16>,
         /// Sent as plain text in place of the problem document.
         pub body: Option<String>,

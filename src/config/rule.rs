@@ -1,7 +1,7 @@
 //! Rules: which requests get other treatment.
 
 use super::client::section_with_terms;
-use super::{KeySource, List, Priority, Rate, Terms};
+use super::{KeySource, List, Priority, Rate, Terms, rendered};
 
 section_with_terms! {
     /// A rule with a key or a quota has buckets of its own; any other charges the client's.
@@ -12,12 +12,15 @@ section_with_terms! {
         #[serde(rename = "match")]
         pub matches: Match,
         /// Never reject or sample these requests.
+        #[serde(deserialize_with = "rendered::scalar")]
         pub exempt: bool,
         /// Count what the rule's own limits would refuse, and enforce as if the rule were not there.
+        #[serde(deserialize_with = "rendered::scalar")]
         pub shadow: bool,
         /// Key sources to use in place of `client.key`.
         pub key: Vec<KeySource>,
         /// Tokens that one request takes, from the quota and from the ceiling. Default: 1.
+        #[serde(deserialize_with = "rendered::scalar")]
         pub cost: Option<u32>,
     }
 }
@@ -31,7 +34,9 @@ section! {
         pub host: List<String>,
         /// The method.
         pub method: List<String>,
-        /// The start of the normalised path, ignoring case.
+        /// The whole path, ignoring case. `{name}` or `*` is one segment, and a final `**` is any number.
+        pub path: List<String>,
+        /// The start of the path, ignoring case.
         pub path_prefix: List<String>,
         /// A request header.
         pub header: Option<HeaderMatch>,

@@ -32,6 +32,58 @@ fn rates_are_numbers_or_counts_per_period() {
 }
 
 #[test]
+fn numbers_and_booleans_are_read_as_templates_render_them() {
+    let config = |burst: &str, rest: &str| {
+        let json = format!(r#"{{"ceiling": {{"burst": {burst}}}, {rest}}}"#);
+        Config::parse(json.as_bytes())
+    };
+    let clean = config("1000000", r#""shadow": true, "adapt": {"error_rate": 0.05}"#);
+    let rest = r#""shadow": "true", "adapt": {"error_rate": "5e-2"}, "overrides": null"#;
+    for burst in ["1e+06", "1000000.0", r#""1000000""#, r#""1e+06""#] {
+        assert_eq!(config(burst, rest).unwrap(), clean.clone().unwrap());
+    }
+    for burst in ["1.5", "-1", "1e30", r#""1,000""#, r#""010""#, r#""""#, "true"] {
+        assert!(config(burst, rest).unwrap_err().message.contains("a whole number"), "{burst}");
+    }
+}
+
+#[test]
+fn no_mistake_repeats_a_key() {
+    let mistakes = [
+        r#"{"overrides": ["KEY"]}"#,
+        r#"{"overrides": "KEY"}"#,
+        r#"{"overrides": {"KEY": {"burst": 0}}}"#,
+        r#"{"overrides": [{"KEY": {"burst": 0}}]}"#,
+        r#"{"overrides": [{"key": "a", "source": "KEY"}]}"#,
+        r#"{"overrides": [{"key": "a", "source": {"KEY": 1}}]}"#,
+        r#"{"overrides": [{"key": "a", "rate": "KEY"}]}"#,
+        r#"{"overrides": [{"key": "a", "burst": "KEY"}]}"#,
+        r#"{"overrides": [{"key": "a", "priority": "KEY"}]}"#,
+        r#"{"overrides": [{"key": 4417}]}"#,
+        r#"{"client": {"key": ["KEY"]}}"#,
+        r#"{"client": {"some-4417-KEY": {}}}"#,
+        r#"{"rules": [{"match": {"header": "x-key: KEY"}}]}"#,
+        r#"{"response": {"quota": {"headers": {"x-key: KEY": ""}}}}"#,
+        r#"{"response": {"quota": {"headers": {"x-key: KEY": null}}}}"#,
+        r#""KEY""#,
+    ];
+    for key in ["hunter", "some-hunter-key", "a`, expected `hunter", "key_hunter_0123456789"] {
+        for message in mistakes.map(|json| refusal(&json.replace("KEY", key))) {
+            assert!(!message.contains("hunter") && !message.contains("4417"), "{message}");
+        }
+    }
+    assert!(refusal(r#"{"overrides": [{"brust": 0}]}"#).starts_with("overrides[0].brust: unknown"));
+}
+
+#[test]
+fn a_template_has_wildcards_only_as_whole_segments() {
+    for path in ["a", "/a*", "/{id}.json", "/**/a", "/{}", "/{id=**}", "/a?b"] {
+        let json = format!(r#"{{"rules": [{{"name": "a", "match": {{"path": "{path}"}}}}]}}"#);
+        assert!(refusal(&json).starts_with("rules[0].match.path: starts with"), "{path}");
+    }
+}
+
+#[test]
 fn a_refusal_names_the_field_and_what_is_allowed() {
     let cases = [
         (r#"{"client": {"rat": 5}}"#, "client.rat: unknown field `rat`, expected one of"),

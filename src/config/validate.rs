@@ -47,8 +47,17 @@ fn header_name(text: &str, section: &str, field: &str) -> Checked {
 }
 
 fn paths(paths: &[String], section: &str, field: &str) -> Checked {
-    let valid = paths.iter().all(|path| path.starts_with('/') && !path.contains(['?', '#', '*']));
-    require(valid, section, field, "each path starts with `/` and has no query or `*`")
+    let valid = paths.iter().all(|path| path.starts_with('/') && !path.contains(['?', '#']));
+    require(valid, section, field, "each path starts with `/` and has no query")?;
+    let starred = paths.iter().find(|path| path.contains('*'));
+    starred.map_or(Ok(()), |path| {
+        require(
+            false,
+            section,
+            field,
+            &format!("{path} holds a `*`, which only a rule's `match.path` takes"),
+        )
+    })
 }
 
 pub fn config(config: &Config) -> Checked {
@@ -187,6 +196,9 @@ fn source(source: &KeySource, at: &str) -> Checked {
     if let Some(address) = &source.address {
         within(address.ipv4_prefix.map(f64::from), 1.0, 32.0, at, "address.ipv4_prefix")?;
         within(address.ipv6_prefix.map(f64::from), 1.0, 128.0, at, "address.ipv6_prefix")?;
+        let mut prefixes = address.nat64_prefix.0.iter().map(|text| address_range(text));
+        let valid = prefixes.all(|range| range.is_some_and(|range| range.prefix_len() == 96));
+        require(valid, at, "address.nat64_prefix", "must be a range such as `2001:db8:46::/96`")?;
     }
     require(
         source.all.iter().all(|part| part.all.is_empty()),
@@ -257,6 +269,12 @@ fn rules(config: &Config) -> Checked {
         )?;
         let matches = &rule.matches;
         paths(&matches.path_prefix.0, &at, "match.path_prefix")?;
+        require(
+            matches.path.0.iter().all(|text| template(text).is_some()),
+            &at,
+            "match.path",
+            "starts with `/` and has no query; `{name}` and `*` are whole segments, and `**` is the last",
+        )?;
         matches
             .header
             .iter()
@@ -298,9 +316,7 @@ fn rules(config: &Config) -> Checked {
         let inherited = if own_quota { Terms::default() } else { config.client.terms() };
         terms(rule.terms(), inherited, &at)?;
         let quota = rule.terms().over(inherited);
-        let burst = quota.burst.map(|burst| burst as f64).or(quota.rate.map(Rate::default_burst));
-        let bursts =
-            quota.windows.unwrap_or_default().iter().map(|w| w.default_burst()).chain(burst);
+        let bursts = quota.buckets().map(|(_, burst)| burst);
         let most = bursts.filter(|burst| *burst > 0.0).fold(1e6, f64::min);
         let affordable = rule.cost.is_none_or(|cost| cost >= 1 && f64::from(cost) <= most);
         require(
@@ -370,8 +386,8 @@ fn rejection(rejection: &Rejection, at: &str) -> Checked {
     )?;
     at_most(rejection.headers.0.len(), 32, at, "headers")?;
     rejection.headers.0.iter().try_for_each(|(name, value)| {
-        let field = format!("headers.{}", name.escape_debug());
-        header_name(name, at, &field)?;
+        header_name(name, at, "headers")?;
+        let field = format!("headers.{name}");
         let framing = ["content-length", "transfer-encoding", "connection"];
         let reserved =
             name.starts_with(':') || framing.iter().any(|f| name.eq_ignore_ascii_case(f));

@@ -53,7 +53,7 @@ impl Link {
     pub fn adopt(link: &mut Option<Self>, store: &Store, config: &Config) {
         let kept = link.take();
         *link = config.fleet.as_ref().map(|fleet| {
-            let table = Table::new(store, config.table.clients());
+            let table = Table::new(store, config);
             match kept {
                 Some(link) => Self { fleet: fleet.clone(), table, ..link },
                 None => Self::new(store, fleet, table),

@@ -1,50 +1,97 @@
 //! Working out who sent a request.
 
-use super::{Request, split_once};
-use crate::config::KeySource;
+use super::address::Networks;
+use super::{Request, claim, credential, host_name, split_once};
+use crate::config::{Config, KeySource, envoy_header};
 use crate::request::digest::fingerprint;
-use base64::Engine;
-use serde_json::Value;
 use std::borrow::Cow;
-use std::net::IpAddr;
 
 /// A request that repeats its key with different values is charged under each, since the
 /// upstream may believe any of them. With more than this many it is refused.
 pub const MAX_VALUES: usize = 4;
 
-pub type Values<'a> = Vec<Cow<'a, [u8]>>;
+/// What a browser, or a proxy on its way, puts on a preflight. No script can add to them.
+const PREFLIGHT_HEADERS: &str = ":authority :method :path :scheme origin referer user-agent \
+    cf-connecting-ip forwarded true-client-ip x-envoy-external-address x-forwarded-client-cert \
+    x-forwarded-for x-forwarded-host x-real-ip";
 
+/// One value of a source.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Key<'r> {
+    /// In its usual spelling.
+    pub text: Cow<'r, [u8]>,
+    /// As the request spelt it, if that was otherwise. An override's digest may be of this.
+    pub as_sent: Option<&'r [u8]>,
+    /// It is a number that Envoy may have rounded.
+    pub rounded: bool,
+}
+
+impl<'r> Key<'r> {
+    pub fn new(text: impl Into<Cow<'r, [u8]>>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+}
+
+/// What one source finds in a request.
+#[derive(Default)]
+pub struct Keys<'r> {
+    /// The different values that are not blank, stopping at one too many.
+    pub values: Vec<Key<'r>>,
+    /// Items within the values, which a server may take for the key.
+    pub parts: Vec<Key<'r>>,
+    /// The values are one claim's list, and no repeats.
+    pub is_list: bool,
+}
+
+impl<'r> Keys<'r> {
+    pub fn add(&mut self, key: Key<'r>) {
+        let text = key.text.trim_ascii();
+        let known = |earlier: &Key| earlier.text.trim_ascii() == text;
+        if self.values.len() <= MAX_VALUES && !text.is_empty() && !self.values.iter().any(known) {
+            self.values.push(key);
+        }
+    }
+
+    /// The values and then their parts.
+    pub fn all(&self) -> impl Iterator<Item = &Key<'r>> {
+        self.values.iter().chain(&self.parts)
+    }
+}
+
+#[derive(PartialEq)]
 enum Kind {
     Header(String),
     /// The property path of the claim.
     VerifiedClaim(Vec<u8>),
     UnverifiedClaim(Vec<String>),
-    Address {
-        ipv4_prefix: u8,
-        ipv6_prefix: u8,
-    },
+    Address(Networks),
     Peer,
     Query(String),
     Cookie(String),
     All(Vec<Source>),
 }
 
+#[derive(PartialEq)]
 pub struct Source {
     kind: Kind,
     pub label: String,
     pub fingerprint: u64,
     pub shown: bool,
+    pub can_be_invented: bool,
 }
 
-/// The first source that has a value, with its values.
+/// The first source that has a value, what it found, and the sources after it.
 pub fn find<'s, 'r>(
-    sources: &'s [Source],
+    mut sources: &'s [Source],
     request: &Request<'r>,
-) -> Option<(&'s Source, Values<'r>)> {
-    sources
-        .iter()
-        .map(|source| (source, source.values(request)))
-        .find(|(_, values)| !values.is_empty())
+) -> Option<(&'s Source, Keys<'r>, &'s [Source])> {
+    loop {
+        let source = sources.split_off_first()?;
+        let keys = source.keys(request);
+        if !keys.values.is_empty() {
+            return Some((source, keys, sources));
+        }
+    }
 }
 
 impl Source {
@@ -52,9 +99,18 @@ impl Source {
         configs.iter().map(Self::new).collect()
     }
 
-    fn new(config: &KeySource) -> Self {
+    /// Each source that can name a client, once.
+    pub fn distinct(config: &Config) -> Vec<Self> {
+        let mut sources = Vec::new();
+        for source in config.key_sources().map(Self::new) {
+            sources.extend((!sources.contains(&source)).then_some(source));
+        }
+        sources
+    }
+
+    pub fn new(config: &KeySource) -> Self {
         let kind = if let Some(name) = &config.header {
-            Kind::Header(name.to_ascii_lowercase())
+            Kind::Header(envoy_header(name))
         } else if let Some(claim) = &config.jwt_claim {
             let filter = "metadata\0filter_metadata\0envoy.filters.http.jwt_authn";
             Kind::VerifiedClaim(
@@ -63,10 +119,7 @@ impl Source {
         } else if let Some(claim) = &config.unverified_jwt_claim {
             Kind::UnverifiedClaim(claim.0.clone())
         } else if let Some(address) = &config.address {
-            Kind::Address {
-                ipv4_prefix: address.ipv4_prefix.unwrap_or(32),
-                ipv6_prefix: address.ipv6_prefix.unwrap_or(64),
-            }
+            Kind::Address(Networks::new(address))
         } else if let Some(name) = &config.query {
             Kind::Query(name.clone())
         } else if let Some(name) = &config.cookie {
@@ -77,7 +130,13 @@ impl Source {
             Kind::All(Self::list(&config.all))
         };
         let label = config.label();
-        Self { kind, fingerprint: fingerprint(&label), label, shown: config.shown() }
+        Self {
+            kind,
+            fingerprint: fingerprint(&label),
+            label,
+            shown: config.shown(),
+            can_be_invented: config.can_be_invented(),
+        }
     }
 
     pub fn reads_verified_claim(&self) -> bool {
@@ -87,33 +146,59 @@ impl Source {
         }
     }
 
-    fn values<'r>(&self, request: &Request<'r>) -> Values<'r> {
-        let property = |path: &[u8]| request.host.property(path).filter(|value| !value.is_empty());
+    /// Whether a browser's preflight can have a value for it.
+    pub fn comes_with_preflights(&self) -> bool {
         match &self.kind {
-            Kind::Header(name) if name == "authorization" => {
-                distinct(&mut request.authorizations().map(|value| value.trim_ascii().into()))
-            }
+            Kind::Header(name) => PREFLIGHT_HEADERS.split(' ').any(|known| known == name),
+            Kind::Address(_) | Kind::Peer | Kind::Query(_) => true,
+            Kind::VerifiedClaim(_) | Kind::UnverifiedClaim(_) | Kind::Cookie(_) => false,
+            Kind::All(parts) => parts.iter().all(Self::comes_with_preflights),
+        }
+    }
+
+    pub fn keys<'r>(&self, request: &Request<'r>) -> Keys<'r> {
+        let property = |path: &[u8]| request.host.property(path).filter(|value| !value.is_empty());
+        let mut keys = Keys::default();
+        match &self.kind {
             Kind::Header(name) => {
-                distinct(&mut request.headers.all(name).map(|value| value.trim_ascii().into()))
+                for line in request.headers.all(name) {
+                    let key = |sent: &'r [u8]| header_key(name, sent.trim_ascii());
+                    match name.as_str() {
+                        "authorization" => {
+                            credential::split(line).for_each(|one| keys.add(key(one)))
+                        }
+                        _ => keys.add(key(line)),
+                    }
+                    // Envoy joins some repeated headers with commas.
+                    if line.contains(&b',') {
+                        keys.parts.extend(line.split(|byte| *byte == b',').map(key));
+                    }
+                }
             }
-            Kind::VerifiedClaim(path) => one(property(path).map(claim_text)),
+            Kind::VerifiedClaim(path) => {
+                property(path).into_iter().for_each(|value| claim::add_verified(&mut keys, value))
+            }
             Kind::UnverifiedClaim(path) => {
-                let tokens = request.bearer_tokens().take(MAX_VALUES + 1);
-                distinct(
-                    &mut tokens.filter_map(|token| unverified_claim(token, path)).map(Into::into),
-                )
+                for (index, token) in request.bearer_tokens().enumerate() {
+                    claim::add_unverified(&mut keys, token, path);
+                    keys.is_list &= index == 0;
+                }
             }
-            Kind::Address { ipv4_prefix, ipv6_prefix } => one(request.address().and_then(|ip| {
-                network(ip, if ip.is_ipv4() { *ipv4_prefix } else { *ipv6_prefix })
-            })),
-            Kind::Peer => one(property(b"connection\0uri_san_peer_certificate")
-                .or_else(|| property(b"connection\0dns_san_peer_certificate"))
-                .or_else(|| property(b"connection\0subject_peer_certificate"))),
+            Kind::Address(networks) => {
+                let client = request.address().and_then(|ip| networks.client(ip));
+                keys.add(Key::new(client.unwrap_or_default().into_bytes()));
+            }
+            Kind::Peer => {
+                let name = property(b"connection\0uri_san_peer_certificate")
+                    .or_else(|| property(b"connection\0dns_san_peer_certificate"))
+                    .or_else(|| property(b"connection\0subject_peer_certificate"));
+                keys.add(Key::new(name.unwrap_or_default()));
+            }
             Kind::Query(name) => {
                 let pairs =
                     request.query.split(|byte| *byte == b'&').map(|pair| split_once(pair, b'='));
                 let named = pairs.filter(|(key, _)| form_decode(key) == name.as_bytes());
-                distinct(&mut named.map(|(_, value)| form_decode(value).into()))
+                named.for_each(|(_, value)| keys.add(Key::new(form_decode(value))));
             }
             Kind::Cookie(name) => {
                 let pairs =
@@ -121,78 +206,84 @@ impl Source {
                 let named = pairs
                     .map(|pair| split_once(pair, b'='))
                     .filter(|(key, _)| key.trim_ascii() == name.as_bytes());
-                distinct(&mut named.map(|(_, value)| cookie_value(value)))
+                named.for_each(|(_, value)| keys.add(Key::new(cookie_value(value))));
             }
-            Kind::All(parts) => combine(parts, request),
+            Kind::All(parts) => {
+                keys.values = combine(parts.iter().map(|part| part.keys(request).values))
+            }
+        }
+        keys
+    }
+
+    /// What this source finds in the requests of the client that a config calls `text`.
+    pub fn keys_named(&self, text: &str) -> Vec<Key<'static>> {
+        let text = text.trim_ascii();
+        let owned = |text: &[u8]| Key::new(text.to_vec());
+        match &self.kind {
+            Kind::Header(name) => vec![owned(&header_key(name, text.as_bytes()).text)],
+            Kind::Address(networks) => {
+                Vec::from_iter(networks.client_named(text).map(|text| owned(text.as_bytes())))
+            }
+            Kind::VerifiedClaim(_) => {
+                let is_whole = text.parse::<i128>().is_ok_and(|number| number.to_string() == text);
+                let number = serde_json::from_str::<f64>(text).ok().filter(|_| is_whole);
+                let number = number.map(|number| claim::scalar(number.to_le_bytes().into()));
+                [owned(text.as_bytes())].into_iter().chain(number).collect()
+            }
+            Kind::All(parts) => {
+                let texts = separate(text);
+                match texts.len() == parts.len() {
+                    true => {
+                        combine(parts.iter().zip(texts).map(|(part, text)| part.keys_named(&text)))
+                    }
+                    false => Vec::new(),
+                }
+            }
+            _ => vec![owned(text.as_bytes())],
         }
     }
 }
 
-/// The different values that are not blank, stopping at one too many.
-fn distinct<'r>(values: &mut dyn Iterator<Item = Cow<'r, [u8]>>) -> Values<'r> {
-    let mut found = Values::new();
-    for value in values {
-        let text = value.trim_ascii();
-        if !text.is_empty() && !found.iter().any(|earlier| earlier.trim_ascii() == text) {
-            found.push(value);
-        }
-        if found.len() > MAX_VALUES {
-            break;
-        }
-    }
-    found
-}
-
-fn one<'r>(value: Option<Vec<u8>>) -> Values<'r> {
-    distinct(&mut value.into_iter().map(Into::into))
+fn header_key<'r>(name: &str, sent: &'r [u8]) -> Key<'r> {
+    let text = match name {
+        "authorization" => credential::usual(sent),
+        ":authority" => host_name(sent).into(),
+        _ => return Key::new(sent),
+    };
+    Key { as_sent: (*text != *sent).then_some(sent), ..Key::new(text) }
 }
 
 /// Joins the parts' values with `|`, escaped so that no two combinations read the same.
-fn combine<'r>(parts: &[Source], request: &Request<'r>) -> Values<'r> {
-    let mut keys = vec![Vec::new()];
-    for part in parts {
-        let values = part.values(request);
+fn combine<'a>(parts: impl Iterator<Item = Vec<Key<'a>>>) -> Vec<Key<'static>> {
+    let mut keys = vec![Key::default()];
+    for values in parts {
         let pairs = keys.iter().flat_map(|key| values.iter().map(move |value| (key, value)));
         let joined = pairs.take(MAX_VALUES + 1).map(|(key, value)| {
-            let mut key: Vec<u8> = key.clone();
-            key.extend((!key.is_empty()).then_some(b'|'));
-            for byte in value.trim_ascii() {
-                key.extend(b"|\\".contains(byte).then_some(b'\\'));
-                key.push(*byte);
+            let mut text = key.text.to_vec();
+            text.extend((!text.is_empty()).then_some(b'|'));
+            for byte in value.text.trim_ascii() {
+                text.extend(b"|\\".contains(byte).then_some(b'\\'));
+                text.push(*byte);
             }
-            key
+            Key { rounded: key.rounded || value.rounded, ..Key::new(text) }
         });
         keys = joined.collect();
     }
-    keys.into_iter().map(Into::into).collect()
+    keys
 }
 
-/// Envoy hands over a number as a raw double and a boolean as one byte, with no type.
-fn claim_text(value: Vec<u8>) -> Vec<u8> {
-    let is_text = str::from_utf8(&value).is_ok_and(|text| !text.contains(char::is_control));
-    match (value.as_slice(), <[u8; 8]>::try_from(value.as_slice())) {
-        ([flag @ (0 | 1)], _) => (*flag == 1).to_string().into(),
-        (_, Ok(double)) if !is_text => f64::from_le_bytes(double).to_string().into(),
-        _ => value,
+/// Undoes [`combine`].
+fn separate(text: &str) -> Vec<String> {
+    let (mut parts, mut part, mut letters) = (Vec::new(), String::new(), text.chars().peekable());
+    while let Some(letter) = letters.next() {
+        match letter {
+            '|' => parts.push(std::mem::take(&mut part)),
+            '\\' => part.push(letters.next_if(|next| "|\\".contains(*next)).unwrap_or(letter)),
+            _ => part.push(letter),
+        }
     }
-}
-
-fn unverified_claim(token: &[u8], path: &[String]) -> Option<Vec<u8>> {
-    let payload = split_once(token.split(|byte| *byte == b'.').nth(1)?, b'=').0;
-    let json = base64::engine::general_purpose::URL_SAFE_NO_PAD.decode(payload).ok()?;
-    let claims: Value = serde_json::from_slice(&json).ok()?;
-    match path.iter().try_fold(&claims, |value, name| value.get(name))? {
-        Value::String(text) => Some(text.as_bytes().to_vec()),
-        Value::Number(number) => Some(number.to_string().into()),
-        Value::Bool(flag) => Some(flag.to_string().into()),
-        _ => None,
-    }
-}
-
-fn network(ip: IpAddr, prefix: u8) -> Option<Vec<u8>> {
-    let network = ipnet::IpNet::new(ip, prefix).ok()?.trunc();
-    let single = prefix == network.max_prefix_len();
-    Some(if single { ip.to_string() } else { network.to_string() }.into())
+    parts.push(part);
+    parts
 }
 
 fn form_decode(text: &[u8]) -> Vec<u8> {

@@ -1,7 +1,11 @@
 //! Reading a request: its key, its path, and the rule that applies.
 
+pub mod address;
 mod caller;
+mod claim;
+mod credential;
 pub mod digest;
+pub mod header_map;
 pub mod key;
 pub mod path;
 pub mod rules;
@@ -66,9 +70,21 @@ impl<'a> Request<'a> {
         self.headers.get(":method").unwrap_or_default()
     }
 
+    pub fn authority(&self) -> &'a [u8] {
+        self.headers.get(":authority").unwrap_or_default()
+    }
+
+    /// Whether it is a CORS preflight as browsers send them: with no body and no credentials.
     pub fn is_preflight(&self) -> bool {
         let has = |name| self.headers.get(name).is_some();
-        self.method() == b"OPTIONS" && has("origin") && has("access-control-request-method")
+        self.method() == b"OPTIONS"
+            && has("origin")
+            && has("access-control-request-method")
+            && !(has("authorization")
+                || has("cookie")
+                || has("transfer-encoding")
+                || has("upgrade"))
+            && self.headers.get("content-length").is_none_or(|length| length == b"0")
     }
 
     pub fn is_grpc(&self) -> bool {
@@ -81,13 +97,10 @@ impl<'a> Request<'a> {
         self.headers.number("x-envoy-attempt-count").is_some_and(|attempt| attempt > 1)
     }
 
-    /// Envoy joins repeated Authorization headers with commas.
-    pub fn authorizations(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.headers.all("authorization").flat_map(|value| value.split(|byte| *byte == b','))
-    }
-
     pub fn bearer_tokens(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.authorizations().filter_map(|value| {
+        // Envoy joins repeated Authorization headers with commas.
+        let lines = self.headers.all("authorization");
+        lines.flat_map(|line| line.split(|byte| *byte == b',')).filter_map(|value| {
             let (scheme, token) = split_once(value.trim_ascii(), b' ');
             scheme.eq_ignore_ascii_case(b"bearer").then(|| token.trim_ascii())
         })
@@ -98,4 +111,13 @@ impl<'a> Request<'a> {
 pub fn split_once(bytes: &[u8], separator: u8) -> (&[u8], &[u8]) {
     let mut parts = bytes.splitn(2, |byte| *byte == separator);
     (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+}
+
+/// The authority in lower case, without its port or a final dot.
+fn host_name(authority: &[u8]) -> Vec<u8> {
+    let host = match authority.starts_with(b"[") {
+        true => authority.split_inclusive(|byte| *byte == b']').next().unwrap_or_default(),
+        false => split_once(authority, b':').0,
+    };
+    host.strip_suffix(b".").unwrap_or(host).to_ascii_lowercase()
 }

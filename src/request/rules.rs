@@ -1,12 +1,21 @@
-//! Finding the first rule that a request matches.
+//! Finding the rules that a request may fall under.
+//!
+//! The first rule that matches applies. But a server may read a path in several ways, and believe
+//! any value of a repeated header, so a request falls under the first match of every such reading.
 
-use super::{Request, path, split_once};
-use crate::config::{Rule, address_range};
+use super::address::Translation;
+use super::path::{self, Holds, Template};
+use super::{Request, host_name};
+use crate::config::{Rule, address_range, envoy_header};
 use ipnet::IpNet;
+
+/// The indices of rules. `None` stands for a reading that no rule matches.
+pub type Found = Vec<Option<usize>>;
 
 struct Matcher {
     exempt: bool,
     shadow: bool,
+    templates: Vec<Template>,
     prefixes: Vec<Vec<u8>>,
     methods: Vec<String>,
     hosts: Vec<String>,
@@ -15,50 +24,88 @@ struct Matcher {
     ranges: Vec<IpNet>,
 }
 
-pub struct Rules(Vec<Matcher>);
+pub struct Rules {
+    matchers: Vec<Matcher>,
+    reads_paths: bool,
+    translation: Translation,
+}
 
 /// An empty condition holds for every request.
-fn any<T>(condition: &[T], holds: impl FnMut(&T) -> bool) -> bool {
-    condition.is_empty() || condition.iter().any(holds)
+fn any<T, H: Into<Holds>>(condition: &[T], holds: impl Fn(&T) -> H) -> Holds {
+    condition.iter().map(|value| holds(value).into()).max().unwrap_or(Holds::Yes)
 }
 
 impl Rules {
-    pub fn new(rules: &[Rule]) -> Self {
-        Self(rules.iter().map(Matcher::new).collect())
+    pub fn new(rules: &[Rule], translation: Translation) -> Self {
+        let matchers: Vec<_> = rules.iter().map(Matcher::new).collect();
+        Self { reads_paths: matchers.iter().any(Matcher::reads_path), matchers, translation }
     }
 
-    /// The index of the first rule that matches.
-    pub fn find(&self, request: &Request, in_shadow_too: bool) -> Option<usize> {
-        if self.0.is_empty() {
-            return None;
+    /// Never empty, and in the config's order.
+    pub fn find(&self, request: &Request, in_shadow_too: bool) -> Found {
+        let readings = if self.reads_paths { path::readings(request.path) } else { None };
+        let plain =
+            readings.as_ref().is_some_and(|all| all.len() == 1) && !request.path.contains(&b'%');
+        // The readings that no rule is yet sure of. `None` is any path at all.
+        let mut open: Vec<_> = match &readings {
+            Some(readings) => readings.iter().map(|path| Some(path.as_slice())).collect(),
+            None => vec![None],
+        };
+        let mut found = Found::new();
+        let rules = self.matchers.iter().enumerate();
+        for (index, rule) in rules.filter(|(_, rule)| in_shadow_too || !rule.shadow) {
+            let on_path = |reading: &Option<&[u8]>| match reading {
+                _ if !rule.reads_path() => Holds::Yes,
+                // An exemption takes the one spelling that its rule gives.
+                _ if rule.exempt => rule.on_path(request.path).min(plain.into()),
+                Some(path) => rule.on_path(path),
+                None => Holds::Maybe,
+            };
+            if open.iter().all(|reading| on_path(reading) == Holds::No) {
+                continue;
+            }
+            let otherwise = rule.apart_from_path(request, &self.translation);
+            found.extend((otherwise != Holds::No).then_some(Some(index)));
+            open.retain(|reading| otherwise.min(on_path(reading)) != Holds::Yes);
+            if open.is_empty() {
+                return found;
+            }
         }
-        let normal = path::normalise(request.path);
-        let spelt_plainly = *normal == *request.path;
-        let host = host_name(request.headers.get(":authority").unwrap_or_default());
-        let lower = normal.to_ascii_lowercase();
-        // Envoy routes on the raw path unless told to normalise it, so either spelling counts.
-        let raw = if spelt_plainly { Vec::new() } else { request.path.to_ascii_lowercase() };
-        self.0.iter().position(|rule| {
-            let on_path = any(&rule.prefixes, |prefix| match rule.exempt {
-                true => spelt_plainly && request.path.starts_with(prefix),
-                false => lower.starts_with(prefix) || raw.starts_with(prefix),
-            });
-            on_path && (in_shadow_too || !rule.shadow) && rule.matches(request, &host)
-        })
+        found.push(None);
+        found
+    }
+
+    /// An earlier rule that takes every request which the rule at `index` matches.
+    pub fn hider(&self, index: usize) -> Option<usize> {
+        let rule = self.matchers.get(index)?;
+        let mut earlier = self.matchers.iter().take(index);
+        earlier.position(|earlier| (rule.shadow || !earlier.shadow) && earlier.covers(rule))
     }
 }
 
 impl Matcher {
     fn new(rule: &Rule) -> Self {
         let conditions = &rule.matches;
-        let prefix = |text: &String| match rule.exempt {
-            true => text.as_bytes().to_vec(),
-            false => path::normalise(text.as_bytes()).to_ascii_lowercase(),
+        let spellings = |text: &[u8]| match rule.exempt {
+            true => vec![text.to_vec()],
+            false => path::readings(text).unwrap_or_else(|| vec![text.to_ascii_lowercase()]),
         };
+        let literal = |text: &[u8]| spellings(text).into_iter().next().unwrap_or_default();
         Self {
             exempt: rule.exempt,
             shadow: rule.shadow,
-            prefixes: conditions.path_prefix.0.iter().map(prefix).collect(),
+            templates: conditions
+                .path
+                .0
+                .iter()
+                .filter_map(|text| Template::new(text, literal))
+                .collect(),
+            prefixes: conditions
+                .path_prefix
+                .0
+                .iter()
+                .flat_map(|text| spellings(text.as_bytes()))
+                .collect(),
             methods: conditions.method.0.clone(),
             hosts: conditions
                 .host
@@ -66,34 +113,100 @@ impl Matcher {
                 .iter()
                 .map(|host| host.trim_end_matches('.').to_ascii_lowercase())
                 .collect(),
-            header: conditions
-                .header
-                .as_ref()
-                .map(|h| (h.name.to_ascii_lowercase(), h.value.0.clone())),
+            header: conditions.header.as_ref().map(|h| (envoy_header(&h.name), h.value.0.clone())),
             routes: conditions.route.0.clone(),
             ranges: conditions.address.0.iter().filter_map(|text| address_range(text)).collect(),
         }
     }
 
-    fn matches(&self, request: &Request, host: &[u8]) -> bool {
-        any(&self.methods, |method| request.method().eq_ignore_ascii_case(method.as_bytes()))
-            && any(&self.hosts, |pattern| match pattern.strip_prefix('*') {
-                Some(domain) => host.ends_with(domain.as_bytes()),
-                None => host == pattern.as_bytes(),
+    fn reads_path(&self) -> bool {
+        !(self.templates.is_empty() && self.prefixes.is_empty())
+    }
+
+    fn on_path(&self, path: &[u8]) -> Holds {
+        any(&self.prefixes, |prefix| path.starts_with(prefix))
+            .min(any(&self.templates, |template| template.holds_for(path)))
+    }
+
+    fn apart_from_path(&self, request: &Request, translation: &Translation) -> Holds {
+        let on_method = |method: &String| request.method().eq_ignore_ascii_case(method.as_bytes());
+        let on_host = |pattern: &String| is_host(pattern, &host_name(request.authority()));
+        let on_range = |range: &IpNet| match request.address() {
+            Some(ip) if range.contains(&ip) => Holds::Yes,
+            // Nothing vouches for the IPv4 address inside a translated one, so it earns no favour.
+            ip => {
+                let inner = ip.map(|ip| translation.caller(ip));
+                Holds::from(inner.is_some_and(|ip| range.contains(&ip))).min(Holds::Maybe)
+            }
+        };
+        // The last two may call the host, so they are asked only if they can matter.
+        let conditions: [&dyn Fn() -> Holds; 5] = [
+            &|| any(&self.methods, on_method),
+            &|| any(&self.hosts, on_host),
+            &|| self.on_header(request),
+            &|| any(&self.routes, |route| request.route() == route.as_bytes()),
+            &|| any(&self.ranges, on_range),
+        ];
+        let all = conditions.iter().try_fold(Holds::Yes, |so_far, condition| {
+            Some(so_far.min(condition())).filter(|holds| *holds != Holds::No)
+        });
+        all.unwrap_or(Holds::No)
+    }
+
+    fn on_header(&self, request: &Request) -> Holds {
+        let Some((name, values)) = &self.header else {
+            return Holds::Yes;
+        };
+        let is_wanted = |sent: &[u8]| {
+            any(values, |value| match name.as_str() {
+                ":authority" => {
+                    let value = value.as_bytes();
+                    sent.eq_ignore_ascii_case(value) || host_name(sent).eq_ignore_ascii_case(value)
+                }
+                "authorization" => {
+                    super::credential::usual(sent) == super::credential::usual(value.as_bytes())
+                }
+                _ => sent == value.as_bytes(),
             })
-            && self.header.as_ref().is_none_or(|(name, values)| {
-                request.headers.all(name).any(|sent| any(values, |value| sent == value.as_bytes()))
+        };
+        // Envoy joins some repeated headers with commas.
+        let lines = request.headers.all(name).map(|line| {
+            let items = line.split(|byte| *byte == b',').map(|item| is_wanted(item.trim_ascii()));
+            is_wanted(line).max(items.max().unwrap_or(Holds::No).min(Holds::Maybe))
+        });
+        lines.reduce(|a, b| if a == b { a } else { Holds::Maybe }).unwrap_or(Holds::No)
+    }
+
+    /// Whether it matches every request that `other` does.
+    fn covers(&self, other: &Self) -> bool {
+        fn each<T>(own: &[T], theirs: &[T], covers: impl Fn(&T, &T) -> bool) -> bool {
+            let covered = |value| own.iter().any(|own| covers(own, value));
+            own.is_empty() || !theirs.is_empty() && theirs.iter().all(covered)
+        }
+        // A rule with no path is one for `/`.
+        let mut starts = other.prefixes.clone();
+        if starts.is_empty() {
+            starts.extend(other.templates.iter().map(Template::prefix));
+        }
+        starts.extend(starts.is_empty().then(|| b"/".to_vec()));
+        let takes_all_under =
+            |start: &Vec<u8>| self.templates.iter().any(|t| t.covers_prefix(start));
+        each(&self.prefixes, &starts, |own, theirs| theirs.starts_with(own))
+            && (each(&self.templates, &other.templates, Template::covers)
+                || starts.iter().all(takes_all_under))
+            && each(&self.methods, &other.methods, |own, theirs| own.eq_ignore_ascii_case(theirs))
+            && each(&self.hosts, &other.hosts, |own, theirs| is_host(own, theirs.as_bytes()))
+            && each(&self.routes, &other.routes, String::eq)
+            && each(&self.ranges, &other.ranges, |own, theirs| own.contains(theirs))
+            && each(self.header.as_slice(), other.header.as_slice(), |own, theirs| {
+                own.0 == theirs.0 && each(&own.1, &theirs.1, String::eq)
             })
-            && any(&self.routes, |route| request.route() == route.as_bytes())
-            && any(&self.ranges, |range| request.address().is_some_and(|ip| range.contains(&ip)))
     }
 }
 
-/// The authority in lower case, without its port or a final dot.
-fn host_name(authority: &[u8]) -> Vec<u8> {
-    let host = match authority.starts_with(b"[") {
-        true => authority.split_inclusive(|byte| *byte == b']').next().unwrap_or_default(),
-        false => split_once(authority, b':').0,
-    };
-    host.strip_suffix(b".").unwrap_or(host).to_ascii_lowercase()
+fn is_host(pattern: &str, host: &[u8]) -> bool {
+    match pattern.strip_prefix('*') {
+        Some(domain) => host.ends_with(domain.as_bytes()),
+        None => host == pattern.as_bytes(),
+    }
 }

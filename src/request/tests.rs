@@ -1,11 +1,13 @@
 use super::key::{self, Source};
-use super::path::normalise;
-use super::rules::Rules;
+use super::rules::{Found, Rules};
 use super::*;
 use crate::config::Config;
 use crate::testing::test;
-use crate::testing::{ANN, BOB, Fields, ID, Proxy, with_headers};
+use crate::testing::{ANN, BOB, Fields, ID, Proxy, for_all, with_headers};
 use base64::Engine;
+use proptest::collection::vec;
+use proptest::prelude::{Strategy, any};
+use proptest::sample::select;
 use serde_json::{Value, json};
 
 const CLAIMS: &str = "metadata/filter_metadata/envoy.filters.http.jwt_authn";
@@ -20,8 +22,8 @@ fn keys_on(proxy: &Proxy, source: Value, fields: Fields) -> Vec<String> {
     read(proxy, config, fields, |config, request| {
         let sources = Source::list(&config.client.key);
         let found = key::find(&sources, request);
-        let values = found.into_iter().flat_map(|(_, values)| values);
-        values.map(|v| String::from_utf8_lossy(&v).into()).collect()
+        let values = found.into_iter().flat_map(|(_, keys, _)| keys.values);
+        values.map(|key| String::from_utf8_lossy(&key.text).into()).collect()
     })
 }
 
@@ -34,15 +36,15 @@ fn bearer(claims: Value) -> String {
     format!("Bearer e30.{payload}.c2ln")
 }
 
-fn rule_on(proxy: &Proxy, rules: &Value, fields: Fields) -> Option<usize> {
+fn rule_on(proxy: &Proxy, rules: &Value, fields: Fields) -> Found {
     read(proxy, json!({"rules": rules}), fields, |config, request| {
-        Rules::new(&config.rules).find(request, true)
+        Rules::new(&config.rules, Default::default()).find(request, true)
     })
 }
 
 fn matches(conditions: Value, fields: Fields) -> bool {
     let rules = json!([{"name": "only", "match": conditions, "cost": 2}]);
-    rule_on(&Proxy::default(), &rules, fields).is_some()
+    rule_on(&Proxy::default(), &rules, fields)[0].is_some()
 }
 
 #[test]
@@ -59,6 +61,31 @@ fn spellings_of_a_header_query_or_cookie_are_one_key() {
 }
 
 #[test]
+fn a_credential_is_one_key_and_repeated_ones_are_several() {
+    let signed = "AWS4-HMAC-SHA256 Credential=a/b, SignedHeaders=host;x,Signature=0f";
+    let digest = r#"Digest username="a, \"b", realm = "c,d", nc=1, qop=auth, uri="/", nonce="n""#;
+    for (line, expected) in [
+        (signed, &[signed][..]),
+        (digest, &[digest]),
+        (&format!("{signed},bearer   Tok"), &[signed, "Bearer Tok"]),
+        (&signed.replace("AWS4-HMAC", "aws4-hmac"), &[signed]),
+        ("BASIC YQ==,a=b,,junk", &["Basic YQ==", "a=b", "junk"]),
+        ("junk\",Bearer tok,bearer\ttok", &["junk\"", "Bearer tok"]),
+        ("NoScheme", &["NoScheme"]),
+    ] {
+        assert_eq!(keys(json!({"header": "Authorization"}), &[("authorization", line)]), expected);
+    }
+}
+
+#[test]
+fn the_header_host_is_the_authority() {
+    let fields = [(":authority", "API.test.:8443")];
+    assert_eq!(keys(json!({"header": "Host"}), &fields), ["api.test"]);
+    assert!(matches(json!({"header": {"name": "host", "value": "api.test"}}), &fields));
+    assert!(!matches(json!({"header": {"name": "host", "value": "api.test:80"}}), &fields));
+}
+
+#[test]
 fn addresses_are_envoys_and_grouped_by_prefix() {
     let proxy = Proxy::default();
     for (peer, options, key) in [
@@ -66,6 +93,12 @@ fn addresses_are_envoys_and_grouped_by_prefix() {
         ("[::ffff:192.0.2.7]:2", json!({}), "192.0.2.7"),
         ("192.0.2.7:3", json!({"ipv4_prefix": 24}), "192.0.2.0/24"),
         ("[2001:db8:0:1:a::b]:4", json!({}), "2001:db8:0:1::/64"),
+        ("[64:ff9b::192.0.2.7]:5", json!({}), "192.0.2.7"),
+        ("[64:ff9b:1:fffe::192.0.2.7]:6", json!({"ipv4_prefix": 24}), "192.0.2.0/24"),
+        ("[64:ff9b:1:0:c0:2:700:0]:7", json!({}), "64:ff9b:1:0:c0:2:700:0"),
+        ("[::ffff:0:192.0.2.7]:8", json!({}), "192.0.2.7"),
+        ("[2001:0:c633:6401:8000:63bf:3fff:fdf8]:9", json!({}), "192.0.2.7"),
+        ("[2001:db8:46::192.0.2.7]:10", json!({"nat64_prefix": "2001:db8:46::/96"}), "192.0.2.7"),
     ] {
         proxy.set_property("source/address", peer);
         let forwarded = [("x-forwarded-for", "198.51.100.1")];
@@ -157,51 +190,129 @@ fn requests_without_a_key_share_a_bucket_or_are_denied_or_allowed() {
     }
 }
 
-/// Another way to write the path of these segments.
-fn respell(rng: &mut fastrand::Rng, segments: &[&str]) -> String {
-    let mut path = String::new();
-    for segment in segments {
-        let separators = ["/", "//", "/./", "/x/../", "/%2e/", "%2F", "\\", "/x/%2E%2e/"];
-        path += separators[rng.usize(..separators.len())];
-        for letter in segment.chars() {
-            match rng.u8(..4) {
-                0 => path += &format!("%{:02x}", letter as u8),
-                _ => path.push(letter),
+/// Another way to write `/api/Export/7`.
+fn respelt() -> impl Strategy<Value = String> {
+    let separators = vec![
+        "/",
+        "//",
+        "/./",
+        "/x/../",
+        "/%2e/",
+        "%2F",
+        "\\",
+        "/x/%2E%2e/",
+        "/x/%252e./",
+        "/x/..;/",
+    ];
+    let segment = (select(separators), any::<u8>(), select(vec!["", "", ";v=1"]));
+    vec(segment, 3).prop_map(|segments| {
+        let mut path = String::from("/.");
+        for ((separator, escapes, parameter), word) in
+            segments.into_iter().zip(["api", "Export", "7"])
+        {
+            path += separator;
+            for (place, letter) in word.char_indices() {
+                let escaped = escapes >> place & 3 == 0;
+                path += &if escaped { format!("%{:02x}", letter as u8) } else { letter.into() };
             }
+            path += parameter;
         }
-        path += [";v=1", "", ""][rng.usize(..3)];
-    }
-    path
+        path
+    })
 }
 
 #[test]
 fn no_spelling_of_a_path_dodges_a_rule_or_earns_an_exemption() {
-    let rules = json!([
-        {"name": "public", "match": {"path_prefix": "/public"}, "exempt": true},
-        {"name": "export", "match": {"path_prefix": "/API/export"}, "cost": 2},
-    ]);
-    let (proxy, mut rng) = (Proxy::default(), fastrand::Rng::with_seed(1));
-    let rule = |path: &str| rule_on(&proxy, &rules, &[(":path", path)]);
-    assert_eq!((rule("/public/a"), rule("/api?/api/export")), (Some(0), None));
-    for _ in 0..300 {
-        let path = respell(&mut rng, &["api", "Export", "7"]);
-        assert_eq!(*normalise(path.as_bytes()), *b"/api/Export/7", "{path}");
-        assert_eq!(rule(&format!("{path}?page=2")), Some(1), "{path}");
-        assert_eq!(rule(&format!("/public/..{path}")), Some(1), "{path}");
+    for export in [json!({"path_prefix": "/API/export"}), json!({"path": "/api/export/{id}"})] {
+        let rules = json!([
+            {"name": "public", "match": {"path_prefix": "/public"}, "exempt": true},
+            {"name": "export", "match": export, "cost": 2},
+        ]);
+        let found = |path: &str| rule_on(&Proxy::default(), &rules, &[(":path", path)]);
+        assert_eq!((found("/public/a"), found("/api?/api/export/7")), (vec![Some(0)], vec![None]));
+        for_all(150, respelt(), |path| {
+            assert_eq!(found(&format!("{path}?page=2"))[0], Some(1));
+            assert_eq!(found(&format!("/public/..{path}"))[0], Some(1));
+        });
     }
 }
 
 #[test]
-fn a_normal_path_has_no_dot_or_empty_segments_and_stays_as_it_is() {
-    let mut rng = fastrand::Rng::with_seed(1);
-    for _ in 0..3000 {
-        let pieces = ["/", "/", ".", "..", "a", ";", "\\", "%2e", "%2f", "%5C", "é"];
-        let rest = (0..rng.usize(..10)).map(|_| pieces[rng.usize(..pieces.len())]);
-        let path = format!("/{}", rest.collect::<String>());
-        let normal = String::from_utf8(normalise(path.as_bytes()).into()).unwrap();
-        assert!(normal.starts_with('/') && !normal.contains("//"), "{path}");
-        assert!(normal.split('/').all(|part| part != "." && part != ".."));
-        assert_eq!(*normalise(normal.as_bytes()), *normal.as_bytes(), "{path}");
+fn a_path_falls_under_the_rule_of_each_reading() {
+    let rules = json!([
+        {"name": "pay", "match": {"path_prefix": "/payments"}, "priority": "critical"},
+        {"name": "login", "match": {"path": "/login"}, "cost": 2},
+        {"name": "menu", "match": {"path_prefix": ["/café", "/a%2Fb"]}, "cost": 2},
+    ]);
+    let (pay, login, menu) = (Some(0), Some(1), Some(2));
+    for (path, expected) in [
+        ("/payments/a%20b/c%2Fd;v=1//e", &[pay][..]),
+        ("/caf%C3%A9/1", &[menu]),
+        ("/a%2fb/1", &[menu]),
+        ("/payments/../login", &[pay, login]),
+        ("/login/../payments", &[pay, None]),
+        ("/payments//../login", &[pay, login]),
+        ("/x%2Fy/../login", &[login, None]),
+        ("/login/", &[login, None]),
+        ("/login%00.png", &[login, None]),
+        (&format!("/other/%{}41", "25".repeat(70)), &[pay, login, menu, None]),
+    ] {
+        assert_eq!(rule_on(&Proxy::default(), &rules, &[(":path", path)]), expected, "{path}");
+    }
+}
+
+#[test]
+fn a_template_is_a_whole_path() {
+    for (template, taken, others) in [
+        ("/orders/**", "/orders /orders/ /Orders/1/items?a=b", "/orders-archive /order /"),
+        (
+            "/users/{id}/export",
+            "/users/7/export /users/a.b/EXPORT",
+            "/users/export /users/7/8/export /users/7/export/x /users/7/exports /users//export",
+        ),
+        ("/*/b/**", "/a/b /a/b/c", "/b /a/c/b"),
+        ("/users/*", "/users/7", "/users /users/ /users/7/8"),
+        ("/**", "/ /a/b", "*"),
+        ("/", "/ /?a", "/a"),
+    ] {
+        let rules = json!([{"name": "only", "match": {"path": template}, "exempt": true}]);
+        let lenient = json!([{"name": "only", "match": {"path": template}}]);
+        let found = |rules, path| rule_on(&Proxy::default(), rules, &[(":path", path)]);
+        for path in taken.split(' ') {
+            assert_eq!(found(&lenient, path), [Some(0)], "{template} and {path}");
+            let same_case = path == path.to_lowercase();
+            assert_eq!(found(&rules, path) == [Some(0)], same_case, "{template} and {path}");
+        }
+        others.split(' ').for_each(|path| assert_eq!(found(&lenient, path), [None], "{path}"));
+    }
+}
+
+#[test]
+fn a_rule_is_hidden_only_by_one_that_takes_all_its_requests() {
+    let prefix = |text| json!({"path_prefix": text});
+    let path = |text| json!({"path": text});
+    for (first, second, hidden) in [
+        (json!({}), json!({"method": "GET"}), true),
+        (prefix("/"), json!({"host": "a.test"}), true),
+        (prefix("/API"), json!({"path_prefix": "/api/v2", "method": "GET"}), true),
+        (prefix("/api"), path("/api/{id}"), true),
+        (path("/api/**"), prefix("/api/v2"), true),
+        (path("/*/b/**"), path("/a/b/{id}"), true),
+        (json!({"host": "*.a.test"}), json!({"host": ["b.a.test", "*.c.a.test"]}), true),
+        (json!({"address": "10.0.0.0/8"}), json!({"address": "10.1.2.3"}), true),
+        (json!({"header": {"name": "A"}}), json!({"header": {"name": "a", "value": "b"}}), true),
+        (path("/api/**"), prefix("/api"), false),
+        (prefix("/api/"), path("/api/**"), false),
+        (path("/a/{id}"), path("/a/**"), false),
+        (prefix("/api/v2"), prefix("/api"), false),
+        (json!({"method": "GET"}), json!({"method": ["GET", "PUT"]}), false),
+        (json!({"path_prefix": "/a", "route": "r"}), prefix("/a/b"), false),
+    ] {
+        let rules = json!([{"name": "first", "match": first}, {"name": "second", "match": second}]);
+        let hider = read(&Proxy::default(), json!({"rules": rules}), &[], |config, _| {
+            Rules::new(&config.rules, Default::default()).hider(1)
+        });
+        assert_eq!(hider.is_some(), hidden, "{rules}");
     }
 }
 
@@ -247,6 +358,6 @@ fn the_first_rule_that_matches_applies() {
     ] {
         proxy.set_property("source/address", peer);
         proxy.set_property("xds/route_name", route);
-        assert_eq!(rule_on(&proxy, &rules, &[]), expected);
+        assert_eq!(rule_on(&proxy, &rules, &[]), [expected]);
     }
 }

@@ -2,9 +2,13 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
 mod host;
+#[cfg(test)]
+mod property;
 mod proxy;
 
 pub use host::MemoryHost;
+#[cfg(test)]
+pub use property::for_all;
 pub use proxy::*;
 
 #[cfg(all(test, not(target_arch = "wasm32")))]

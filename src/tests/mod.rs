@@ -4,6 +4,7 @@ mod configs;
 mod fairness;
 mod layout;
 mod leases;
+mod plans;
 mod queue;
 mod quotas;
 mod races;

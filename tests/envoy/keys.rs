@@ -277,8 +277,8 @@ async fn requests_without_a_key_share_a_bucket_or_are_denied_or_allowed() -> Res
         &shared,
         [
             (preflight(nobody()), 50),
-            (preflight(by("ann")), 50),
-            (by("ann").method("OPTIONS"), 2),
+            (preflight(by("ann")), 2),
+            (by("bob").method("OPTIONS"), 2),
             (nobody(), 2),
             (by("  "), 0),
             (by("anonymous"), 2),

@@ -26,7 +26,7 @@ pub fn config(config: &Config) -> Vec<String> {
     }
 }
 
-fn listed(lines: impl ExactSizeIterator<Item = String>, noun: &str) -> Vec<String> {
+pub fn listed(lines: impl ExactSizeIterator<Item = String>, noun: &str) -> Vec<String> {
     let more = lines.len().saturating_sub(MOST_LISTED);
     let more = (more > 0).then(|| format!("And {}.", count(more, &format!("more {noun}"))));
     lines.take(MOST_LISTED).chain(more).collect()
@@ -36,8 +36,12 @@ fn clients(config: &Config) -> Vec<String> {
     let client = &config.client;
     let base = client.terms();
     let anonymous = terms(client.anonymous.terms().over(base));
+    let overrides = (!config.overrides.is_empty()).then(|| overrides(config));
     if client.key.is_empty() {
-        return vec![format!("Clients are not told apart: all are `anonymous`, with {anonymous}.")];
+        let keyed = config.key_sources().next().is_some();
+        let whose = if keyed { "Outside the rules that have a key, clients" } else { "Clients" };
+        let all = format!("{whose} are not told apart: all are `anonymous`, with {anonymous}.");
+        return [all].into_iter().chain(overrides).collect();
     }
     let mut lines = vec![
         format!("A client is named by {}.", sources(&client.key)),
@@ -50,9 +54,7 @@ fn clients(config: &Config) -> Vec<String> {
                 "Requests with no key are rejected with {}.",
                 status(&config.response.missing_key)
             ),
-            Missing::Allow => {
-                "Requests with no key have no quota, but count against the ceiling.".into()
-            }
+            Missing::Allow => "Requests with no key are unlimited, but for the ceiling.".into(),
         },
     ];
     if let Some(plans) = &config.plans {
@@ -60,15 +62,25 @@ fn clients(config: &Config) -> Vec<String> {
         let plan = |(name, plan): &(String, Plan)| {
             format!("Plan `{name}` gets {}.", terms(plan.terms().over(base)))
         };
-        lines.extend(listed(plans.terms.0.iter().map(plan), "plan"));
+        match plans.from.iter().any(|from| {
+            !from.shown() && config.key_sources().any(|key| key.label() == from.label())
+        }) {
+            // The plans' names are then keys.
+            true => {
+                lines.push(format!("Terms are given for {}.", count(plans.terms.0.len(), "plan")))
+            }
+            false => lines.extend(listed(plans.terms.0.iter().map(plan), "plan")),
+        }
     }
-    if !config.overrides.is_empty() {
-        lines.push(format!(
-            "Overrides change the terms of {}.",
-            count(config.overrides.len(), "client")
-        ));
-    }
+    lines.extend(overrides);
     lines
+}
+
+fn overrides(config: &Config) -> String {
+    let blocked = config.overrides.iter().filter(|entry| entry.terms().blocks()).count();
+    let blocked =
+        if blocked > 0 { format!(", and block {blocked} of them") } else { String::new() };
+    format!("Overrides change the terms of {}{blocked}.", count(config.overrides.len(), "client"))
 }
 
 fn sources(sources: &[KeySource]) -> String {
@@ -97,21 +109,22 @@ fn source(key: &KeySource) -> String {
 }
 
 fn terms(terms: Terms) -> String {
-    let mut parts = vec![quota(terms).unwrap_or("no quota".into())];
+    let mut parts = vec![quota(terms).unwrap_or("unlimited requests".into())];
     parts.extend(extras(terms));
     parts.join(", ")
 }
 
 fn quota(terms: Terms) -> Option<String> {
-    if terms.burst == Some(0) {
+    if terms.blocks() {
         return Some("nothing (blocked)".into());
     }
-    let sustained = terms.rate.map(|sustained| {
-        let burst = terms.burst.map_or(sustained.default_burst(), |burst| burst as f64);
-        format!("{} in bursts of up to {burst}", rate(sustained))
+    let parts = terms.buckets().enumerate().map(|(index, (sustained, burst))| {
+        match index == 0 && terms.rate.is_some() {
+            true => format!("{} in bursts of up to {burst}", rate(sustained)),
+            false => rate(sustained),
+        }
     });
-    let windows = terms.windows.unwrap_or_default().iter().copied().map(rate);
-    let parts = Vec::from_iter(sustained.into_iter().chain(windows));
+    let parts = Vec::from_iter(parts);
     (!parts.is_empty()).then(|| parts.join(" and "))
 }
 
@@ -126,14 +139,23 @@ fn extras(terms: Terms) -> impl Iterator<Item = String> {
 
 fn rule(rule: &Rule, config: &Config) -> String {
     let keyed = !rule.key.is_empty();
-    let inherited = quota(config.client.terms()).filter(|_| keyed);
-    let quota = quota(rule.terms()).or(inherited);
+    let own_rates = rule.rate.is_some() || rule.windows.is_some();
+    let quota = match quota(rule.terms()) {
+        _ if rule.terms().blocks() => Some("every request is rejected".into()),
+        Some(own) => Some(format!("each client gets {own}, apart from its other requests")),
+        None if own_rates => Some("each client gets unlimited requests".into()),
+        None if keyed => Some(match quota(config.client.terms()) {
+            Some(usual) => format!("each client gets {usual}, apart from its other requests"),
+            None => "each client gets unlimited requests".into(),
+        }),
+        None => None,
+    };
     let effects = [
         rule.exempt.then(|| "never rejected".into()),
         keyed.then(|| format!("a client is named by {}", sources(&rule.key))),
-        quota.map(|quota| format!("each client gets {quota}, apart from its other requests")),
+        quota,
         rule.cost.map(|cost| format!("a request counts as {cost}")),
-        rule.shadow.then(|| "in shadow mode".into()),
+        rule.shadow.then(|| "in shadow mode, so this is counted and not enforced".into()),
     ];
     let mut effects = Vec::from_iter(effects.into_iter().flatten().chain(extras(rule.terms())));
     if effects.is_empty() {
@@ -147,6 +169,7 @@ fn conditions(matches: &Match) -> String {
         ("route", &matches.route),
         ("host", &matches.host),
         ("method", &matches.method),
+        ("path", &matches.path),
         ("path starts with", &matches.path_prefix),
         ("from", &matches.address),
     ];
@@ -155,10 +178,10 @@ fn conditions(matches: &Match) -> String {
         .map(|(name, list)| format!("{name} {}", list.0.join(" or ")))
         .collect();
     // The value may be a secret.
-    parts.extend(
-        (matches.header.iter())
-            .map(|header| format!("header `{}`", header.name.to_ascii_lowercase())),
-    );
+    parts.extend((matches.header.iter()).map(|header| {
+        let value = if header.value.0.is_empty() { "" } else { " with a listed value" };
+        format!("header `{}`{value}", header.name.to_ascii_lowercase())
+    }));
     if parts.is_empty() { "every request".into() } else { parts.join(", ") }
 }
 

@@ -2,7 +2,7 @@
 
 use super::text::{Fault, Place, Text, without_position};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::path::Path;
 use std::rc::Rc;
 use tidegate::config::ConfigError;
@@ -40,6 +40,11 @@ pub struct Plugin {
     pub has_secret: bool,
     pub fails_open: bool,
     pub runs_before_jwt: bool,
+    pub in_istio: bool,
+    /// The name that a limiter has unless its config gives one.
+    pub name: String,
+    /// The same for plugins that share data and that one request passes in turn.
+    pub chain: Option<String>,
     line: Option<usize>,
 }
 
@@ -161,9 +166,39 @@ fn plugin(value: &Value, document: &Value, at: &Place) -> Option<Found> {
         fails_open: any_is(&["fail_open", "failOpen"], true.into())
             || any_is(&["failure_policy", "failurePolicy", "failStrategy"], "FAIL_OPEN".into()),
         runs_before_jwt: own_manifest["spec"]["phase"] == "AUTHN",
+        in_istio,
+        name: match in_istio {
+            true => format!(
+                "{}.{}",
+                text_of(&document["metadata"]["namespace"]),
+                text_of(&document["metadata"]["name"])
+            ),
+            false => text_of(&value["name"]).into(),
+        },
+        chain: chain(value, document, at, in_istio),
         line: at.field(field).line(),
     };
     Some(Found { plugin: Some(plugin), ..config })
+}
+
+fn text_of(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn chain(plugin: &Value, document: &Value, at: &Place, in_istio: bool) -> Option<String> {
+    let spec = &document["spec"];
+    if in_istio {
+        let reach = ["selector", "targetRef", "targetRefs", "match"].map(|field| &spec[field]);
+        return Some(json!([document["metadata"]["namespace"], reach]).to_string());
+    }
+    let vm = plugin.get("vm_config").unwrap_or(&plugin["vmConfig"]);
+    let vm_id = text_of(vm.get("vm_id").unwrap_or(&vm["vmId"]));
+    let list = ["http_filters", "httpFilters", "wasm"].iter().find_map(|name| at.item_of(name));
+    if let Some((list, _)) = list {
+        return Some(format!("{list} {vm_id}"));
+    }
+    let (list, index) = at.item_of("configPatches")?;
+    Some(format!("{list} {vm_id} {}", spec["configPatches"][index]["match"]["context"]))
 }
 
 /// Envoy's `configuration`, which names its own type.

@@ -29,11 +29,14 @@ fn in_plain_words(message: &str) -> String {
         return message.into();
     };
     let expected = match expected {
-        "f64" => "a number, without quotes",
-        "u8" => "a whole number up to 255, without quotes or a point",
-        "u16" => "a whole number up to 65535, without quotes or a point",
-        "u32" | "u64" => "a whole number, without quotes or a point",
         "a sequence" => "a list",
+        "a string"
+            if ["integer", "floating point", "boolean"]
+                .iter()
+                .any(|kind| found.ends_with(kind)) =>
+        {
+            "a string; write it in quotes"
+        }
         other => other,
     };
     let found = found.replace("invalid type: null", "is empty");

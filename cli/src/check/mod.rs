@@ -4,13 +4,14 @@ mod explain;
 mod find;
 mod hint;
 mod text;
+mod warn;
 
 use crate::words::printable;
 use anyhow::{Result, anyhow};
 use find::Found;
 use std::path::Path;
 use text::{Fault, Text};
-use tidegate::config::{Config, KeySource, Role};
+use tidegate::config::{Config, Role};
 use tidegate::request::digest::SECRET_VARIABLE;
 
 /// A description or an error for each config in the file.
@@ -23,10 +24,11 @@ pub fn file(path: &Path) -> Vec<Result<String>> {
     let configs = crate::read_text(path)
         .map_err(|error| Fault::new(None, error))
         .and_then(|text| find::configs(Text::new(text), path));
+    let mut chains = warn::Chains::default();
     match configs {
         Ok(configs) => (configs.iter())
             .map(|found| {
-                let lines = describe(found).map_err(refusal)?;
+                let lines = describe(found, &mut chains).map_err(refusal)?;
                 let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
                 Ok(format!("{}: {}", at(found.line()), lines.join("\n  ")))
             })
@@ -35,7 +37,7 @@ pub fn file(path: &Path) -> Vec<Result<String>> {
     }
 }
 
-fn describe(found: &Found) -> Result<Vec<String>, Fault> {
+fn describe(found: &Found, chains: &mut warn::Chains) -> Result<Vec<String>, Fault> {
     if found.plugin.as_ref().is_some_and(|plugin| !plugin.is_ours) {
         return Ok(vec!["skipped: this plugin never mentions tidegate".into()]);
     }
@@ -55,39 +57,8 @@ fn describe(found: &Found) -> Result<Vec<String>, Fault> {
         lines.push(format!("`{field}` {needs}; the module refuses the config without it."));
     }
     if config.role == Role::Filter {
-        lines.extend(warnings(&config, found).map(|warning| format!("warning: {warning}")));
+        let warnings = warn::config(&config, found).into_iter().chain(chains.add(&config, found));
+        lines.extend(warnings.map(|warning| format!("warning: {warning}")));
     }
     Ok(lines)
-}
-
-fn warnings(config: &Config, found: &Found) -> impl Iterator<Item = &'static str> {
-    let plugin = found.plugin.as_ref();
-    let verified = |source: &KeySource| source.jwt_claim.is_some() || source.peer_identity;
-    let invented = |source: &KeySource| !verified(source) && source.address.is_none();
-    let mut fallbacks = config.client.key.iter().skip_while(|key| !verified(key));
-    let warnings = [
-        (
-            config.exempt_paths.is_empty() && !config.rules.iter().any(|rule| rule.exempt),
-            "nothing is exempt, so health checks can be rejected; set `exempt_paths`",
-        ),
-        (
-            fallbacks.any(|source| source.all.is_empty() && invented(source)),
-            "`client.key` falls back from a verified key to one that a caller can invent",
-        ),
-        (
-            (config.plans.iter().flat_map(|plans| &plans.from))
-                .any(|source| source.all.is_empty() && invented(source)),
-            "a caller can choose its own plan, unless a filter in front sets `plans.from`",
-        ),
-        (
-            plugin.is_some_and(|plugin| !plugin.fails_open),
-            "the plugin does not fail open, so traffic stops if the module cannot load or run",
-        ),
-        (
-            plugin.is_some_and(|plugin| plugin.runs_before_jwt)
-                && config.key_sources().any(|key| key.jwt_claim.is_some()),
-            "phase AUTHN runs before tokens are verified, so `jwt_claim` finds nothing; use STATS",
-        ),
-    ];
-    (warnings.into_iter()).filter_map(|(applies, warning)| applies.then_some(warning))
 }

@@ -8,6 +8,9 @@ use std::collections::HashMap;
 use std::fmt;
 use std::rc::Rc;
 
+/// Enough for the largest config that the module takes.
+const MAX_NODES: usize = 1_000_000;
+
 #[derive(Clone)]
 pub struct Fault {
     pub line: Option<usize>,
@@ -37,6 +40,8 @@ pub struct Text {
     within: Option<Place>,
     /// For each document, the line of each field's path.
     lines: OnceCell<Vec<HashMap<String, usize>>>,
+    /// The offset at which each line starts.
+    starts: OnceCell<Vec<usize>>,
 }
 
 /// A field of one document, by a path such as `rules[2].rate`.
@@ -53,8 +58,7 @@ impl Text {
     }
 
     fn held(text: String, within: Option<Place>) -> Rc<Self> {
-        let lines = OnceCell::new();
-        Rc::new(Self { text, within, lines })
+        Rc::new(Self { text, within, lines: OnceCell::new(), starts: OnceCell::new() })
     }
 
     pub fn root(self: &Rc<Self>, document: usize) -> Place {
@@ -73,7 +77,16 @@ impl Text {
     pub fn yaml(&self) -> Result<Vec<Value>, Fault> {
         documents(&self.text).map_err(|error| {
             let message = error.without_snippet().render_with_formatter(&UserMessageFormatter);
-            self.fault("YAML", &message)
+            // What the parser quotes, such as a repeated name or a tag, may be a key.
+            let quoted = message
+                .split_once('`')
+                .and_then(|(start, rest)| Some((start, rest.rsplit_once('`')?)));
+            match quoted {
+                Some((start, (text, end))) if text.len() > 2 => {
+                    self.fault("YAML", &format!("{}{end}", start.trim_end()))
+                }
+                _ => self.fault("YAML", &message),
+            }
         })
     }
 
@@ -89,13 +102,19 @@ impl Text {
         Fault::new(line, format!("not valid {format}: {message}{hint}"))
     }
 
+    fn after_line(&self, line: usize) -> &str {
+        let ends = || self.text.match_indices('\n').map(|(end, _)| end + 1);
+        let starts = self.starts.get_or_init(|| [0].into_iter().chain(ends()).collect());
+        starts.get(line).map_or("", |start| &self.text[*start..])
+    }
+
     /// Exact for a block that keeps its line breaks; otherwise the line where the string starts.
     pub fn file_line(&self, line: usize) -> Option<usize> {
         let Some(place) = &self.within else {
             return Some(line);
         };
         let start = place.own_line()?;
-        let outer = place.text.text.lines().skip(start).take(line);
+        let outer = place.text.after_line(start).lines().take(line);
         let inner = self.text.lines().take(line);
         let kept = outer.map(str::trim).eq(inner.map(str::trim));
         place.text.file_line(if kept { start + line } else { start })
@@ -109,6 +128,14 @@ impl Place {
 
     pub fn item(&self, index: usize) -> Self {
         self.at(format!("{}[{index}]", self.path))
+    }
+
+    /// If this lies in an item of a list called `name`: what tells that list from others, and the index.
+    pub fn item_of(&self, name: &str) -> Option<(String, usize)> {
+        let (around, rest) = self.path.rsplit_once(&format!("{name}["))?;
+        let holder = self.text.within.as_ref().map(|place| (place.document, &place.path));
+        let list = format!("{holder:?} {} {around}", self.document);
+        Some((list, rest.split_once(']')?.0.parse().ok()?))
     }
 
     fn at(&self, path: String) -> Self {
@@ -144,8 +171,16 @@ fn field_path(path: &str, name: &str) -> String {
 }
 
 fn documents<T: de::DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr::Error> {
-    // The default budget is too small for a config with its full share of overrides.
-    let budget = serde_saphyr::budget! { max_nodes: 5_000_000, max_events: 10_000_000 };
+    // One bound on nodes limits the work, aliases included. The others would refuse honest files.
+    let budget = serde_saphyr::budget! {
+        max_nodes: MAX_NODES,
+        max_events: 2 * MAX_NODES,
+        max_documents: MAX_NODES,
+        max_anchors: MAX_NODES,
+        max_aliases: MAX_NODES,
+        max_merge_keys: MAX_NODES,
+        enforce_alias_anchor_ratio: false,
+    };
     serde_saphyr::from_multiple_with_options(text, serde_saphyr::options! { budget: budget })
 }
 

@@ -127,7 +127,9 @@ fn errors_say_what_was_probably_meant() {
         ("rate: 5", "did you mean `ceiling.rate` or `client.rate`?"),
         ("adapt: {policy: Step}", "did you mean `step`?"),
         ("adapt: {policy: off}", r#"write "off" in quotes"#),
-        ("table: {clients: '5'}", "expected a whole number, without quotes"),
+        ("table: {clients: 5.5}", "expected a whole number"),
+        ("overrides: [{key: 1042}]", "write it in quotes"),
+        ("rules: [{name: a, match: {path_prefix: /a/*}}]", "/a/* holds a `*`, which only"),
         ("adapt:", "adapt: is empty, expected an object"),
         ("{\n\u{a0}}", "line 2 has a no-break space"),
         ("zzz: 1", "unknown field `zzz`, expected one of"),
@@ -176,4 +178,83 @@ fn reads_the_most_overrides_allowed_and_prints_no_key() {
     let said =
         check(format!("client: {{key: [{{header: x-key}}]}}\noverrides:\n{overrides}")).unwrap();
     assert!(said.contains("50000 clients") && !said.contains("secret"));
+}
+
+#[test]
+fn warns_of_rules_and_overrides_that_cannot_do_what_they_say() {
+    let config = "
+client: {key: [{address: {}}], rate: 50}
+plans: {from: [{jwt_claim: plan}], terms: {free: {rate: 2}, closed: {burst: 0}}}
+overrides: [{key: 10.0.0.0/8, burst: 0}, {key: 192.0.2.7, burst: 3}]
+ceiling: {rate: 500, burst: 5}
+rules:
+- {name: api, match: {path_prefix: /api}, cost: 10}
+- {name: search, match: {path: /api/search}}
+- {name: user, match: {path_prefix: '/users/{id}'}}
+";
+    let said = check(config).unwrap();
+    let warnings = [
+        "warning: rule `search` never applies, as `api` takes",
+        "warning: `path_prefix` of rule `user` takes /users/{id} letter for letter",
+        "warning: rule `api` has a cost of 10, above the burst of plan `free`, `overrides[1]`, `ceiling`;",
+        "warning: `overrides[0].key` is not one client",
+    ];
+    assert_says(&said, &warnings);
+    assert_eq!(said.matches("warning").count(), warnings.len() + 1, "{said}");
+}
+
+#[test]
+fn warns_of_two_limiters_of_one_name_only_in_one_chain() {
+    let filter = |name| {
+        format!("{{typed_config: {{config: {{name: {name}, vm_config: {{vm_id: tidegate}}}}}}}}")
+    };
+    let (a, b) = (filter("a"), filter("b"));
+    let warns = |text: String| check(text).unwrap().contains("is also named `a`");
+    assert!(warns(format!("resources: [{{http_filters: [{a}, {b}, {a}]}}]")));
+    assert!(!warns(format!("resources: [{{http_filters: [{a}, {b}]}}, {{http_filters: [{a}]}}]")));
+    let plugin = in_wasm_plugin("name: a");
+    assert!(warns(format!("{plugin}---\n{plugin}")));
+    assert!(!warns(format!("{plugin}---\n{plugin}  selector: {{matchLabels: {{app: b}}}}")));
+}
+
+#[test]
+fn having_no_quota_is_called_unlimited() {
+    let said = check("client: {key: [{header: a}]}\nrules: [{name: b, windows: []}]").unwrap();
+    assert_says(
+        &said,
+        &["Each client gets unlimited requests.", "(every request): each client gets unlimited"],
+    );
+}
+
+#[test]
+fn reads_many_aliases_and_documents_and_refuses_what_is_too_large() {
+    let overrides: String = (0..20_000).map(|n| format!("- {{key: k{n}, <<: *pro}}\n")).collect();
+    let config = format!(
+        "client: {{key: [{{header: a}}], anonymous: &pro {{rate: 5, burst: 1e+06}}}}\noverrides:\n{overrides}"
+    );
+    assert_says(&check(config).unwrap(), &["20000 clients", "bursts of up to 1000000"]);
+    let documents = "kind: Service\n---\n".repeat(2_000) + &in_wasm_plugin(YAML);
+    assert_says(&check(documents).unwrap(), &["-:4008: valid"]);
+    assert_says(&check("- a\n".repeat(4_000_000)).unwrap_err(), &["the size limit is 8 MiB"]);
+    let levels = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
+    let bomb = format!("a0: &a0 [x]\n{}", String::from_iter(levels));
+    assert_says(&check(bomb).unwrap_err(), &["too large or too complex"]);
+}
+
+#[test]
+fn no_mistake_prints_a_key() {
+    for text in [
+        "overrides: [hunter]",
+        "overrides: {hunter: 1, hunter: 2}",
+        "overrides: [{key: *hunter}]",
+        "overrides: [{key: !hunter a}]",
+        "overrides: [{key: \"hunter\\q\"}]",
+        "overrides: [{key: @hunter}]",
+        "overrides: [{key: 4417e9999}]",
+        "overrides:\n- key: a\n  hunter",
+        "client: {key: [{header: a}]}\nplans: {from: [{header: a}], terms: {hunter: {}}}",
+    ] {
+        let (Ok(said) | Err(said)) = check(text);
+        assert!(!said.contains("hunter") && !said.contains("4417"), "{said}");
+    }
 }

@@ -61,3 +61,24 @@ fn digest_matches_the_module_and_needs_its_secret() {
     let error = run(&mut tidegate(&["digest", "ann"]), "").unwrap_err();
     assert_says(&error, &["set TIDEGATE_SECRET"]);
 }
+
+#[test]
+fn no_error_prints_a_password_or_a_key() {
+    // It hangs up on whoever connects.
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = listener.local_addr().unwrap().to_string();
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    let error = |args: &[&str]| run(&mut tidegate(args), "").unwrap_err();
+    for url in [
+        "http://ann:hunter@SERVER",
+        "SERVER/?token=hunter",
+        "https://ann:hunter@SERVER",
+        "http://SERVER/hunter@SERVER",
+        "http://ann:hunter 2@SERVER",
+    ] {
+        let said = error(&["status", &url.replace("SERVER", &server)]);
+        assert!(!said.contains("hunter"), "{said}");
+    }
+    assert_says(&error(&["status", &format!("http://ann:hunter@{server}")]), &[&server]);
+    assert!(!error(&["digest", "Bearer", "--hunter"]).contains("hunter"));
+}

@@ -1,5 +1,6 @@
 //! A client's quota: token buckets charged all or nothing, and a cap on requests in flight.
 
+mod sizes;
 mod slot;
 mod table;
 #[cfg(test)]
@@ -17,6 +18,10 @@ const ROUNDING: f64 = 1e-9;
 /// Requests in flight are counted under the epoch in which their worker last vouched for them.
 /// Only this epoch and the last count, so those of a trapped VM lapse.
 pub const EPOCH: Seconds = 5.0;
+
+/// A fleet's replicas together can overdraw a bucket. They pay back up to one more bucket or, if
+/// that is more, this much time's worth.
+const LONGEST_PAYBACK: Seconds = 10.0;
 
 pub fn epoch(now: Seconds) -> u32 {
     (now / EPOCH) as u32
@@ -61,6 +66,37 @@ impl Window {
 
     pub fn remaining(&self) -> u64 {
         (self.burst - self.owed + ROUNDING) as u64
+    }
+
+    /// Reads the debt, and says whether that changed the client.
+    ///
+    /// A debt from larger terms is cut to this bucket's size. The whole of it is set aside and
+    /// returns with larger terms, or one request on a small plan would refill a large one.
+    fn read(&mut self, client: &mut Client, since: Seconds, in_fleet: bool) -> bool {
+        let (aside, cut_to) = (scope(self.scope, 4 << 48), scope(self.scope, 5 << 48));
+        let stored_rate = client.rate(self.scope).unwrap_or(self.rate);
+        let own = client.owed(self.scope, self.rate, since);
+        let set_aside = client.owed(aside, self.rate, Seconds::INFINITY);
+        let last_cut = client.value(cut_to);
+        let grown = last_cut.is_some_and(|burst| self.burst > burst);
+        let owed = if grown { own.max(set_aside) } else { own };
+
+        let overdraft = match in_fleet && stored_rate == self.rate && !grown {
+            true => (self.burst - 1.0).max(f64::from(self.rate) * LONGEST_PAYBACK).max(self.markup),
+            false => 0.0,
+        };
+        self.owed = owed.min(self.burst + overdraft);
+        let cut = owed > self.owed + ROUNDING;
+        if cut && overdraft == 0.0 {
+            let rate = client.rate(aside).filter(|_| set_aside > own).unwrap_or(stored_rate);
+            let whole = own.max(set_aside);
+            client.set_owed(aside, rate, whole);
+            client.set_value(cut_to, self.burst, whole / f64::from(rate));
+        } else if grown {
+            client.set_owed(aside, self.rate, 0.0);
+            client.set_value(cut_to, 0.0, 0.0);
+        }
+        cut || grown || stored_rate != self.rate
     }
 }
 
@@ -118,27 +154,38 @@ pub struct Quota {
     pub since: Seconds,
     /// While a fleet cannot sync, the markup for a client that has none of its own.
     pub split: Option<f64>,
+    in_fleet: bool,
+    /// Whether the buckets last read had been stored under other terms.
+    terms_changed: bool,
 }
 
 impl Quota {
     /// The buckets that `terms` describe, kept apart from other rules' by the scope `rule`.
-    pub fn buckets(terms: &Terms, rule: u32, since: Seconds) -> Self {
-        let main = terms.rate.map(|rate| {
-            Window::new(
-                rule,
-                rate,
-                terms.burst.map_or(rate.default_burst(), |burst| burst as f64),
-                None,
-            )
+    pub fn buckets(terms: &Terms, rule: u32, since: Seconds, in_fleet: bool) -> Self {
+        let windows = terms.buckets().enumerate().map(|(index, (rate, burst))| {
+            let is_window = index > 0 || terms.rate.is_none();
+            Window::new(rule, rate, burst, is_window.then_some(rate.period_seconds))
         });
-        let further = terms.windows.unwrap_or_default().iter();
-        let further = further
-            .map(|rate| Window::new(rule, *rate, rate.default_burst(), Some(rate.period_seconds)));
-        Self {
-            windows: main.into_iter().chain(further).collect(),
-            in_flight: None,
-            split: None,
-            since,
+        Self { windows: windows.collect(), since, in_fleet, ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.windows.is_empty() && self.in_flight.is_none()
+    }
+
+    /// Takes from `other`, a quota of the same client, what both would count, at the tighter terms.
+    pub fn absorb(&mut self, other: &mut Self) {
+        other.windows.retain(|theirs| {
+            let own = self.windows.iter_mut().find(|own| own.scope == theirs.scope);
+            own.map(|own| {
+                (own.rate, own.burst) = (own.rate.min(theirs.rate), own.burst.min(theirs.burst))
+            })
+            .is_none()
+        });
+        if let Some(own) = &mut self.in_flight
+            && let Some(theirs) = other.in_flight.take_if(|theirs| theirs.rule == own.rule)
+        {
+            own.limit = own.limit.min(theirs.limit);
         }
     }
 
@@ -167,15 +214,13 @@ impl Quota {
         Ok(())
     }
 
-    /// Moves buckets that were stored at another rate to this one. Says whether there were any.
+    /// After a refusal, moves buckets that were stored under other terms to these. Says whether
+    /// there were any.
     pub fn take_up_rates(&mut self, client: &mut Client) -> bool {
-        let changed =
-            |window: &Window| client.rate(window.scope).is_some_and(|rate| rate != window.rate);
-        let any = self.windows.iter().any(changed);
-        if any {
+        if self.terms_changed {
             self.add(client, 0.0);
         }
-        any
+        self.terms_changed
     }
 
     /// Undoes a charge.
@@ -187,17 +232,20 @@ impl Quota {
         }
     }
 
-    fn read(&mut self, client: &Client) {
+    fn read(&mut self, client: &mut Client) {
+        self.terms_changed = false;
         for window in &mut self.windows {
-            window.owed = client.owed(window.scope, window.rate, self.since);
             if let Some(split) = self.split {
                 window.markup = client.value(markup_scope(window.scope)).unwrap_or(split);
             }
+            self.terms_changed |= window.read(client, self.since, self.in_fleet);
         }
     }
 
+    /// A cost above a bucket's size takes the whole bucket, and no more.
     fn add(&mut self, client: &mut Client, tokens: f64) {
         for window in &mut self.windows {
+            let tokens = tokens.abs().min(window.burst).copysign(tokens);
             window.owed = (window.owed + tokens * window.markup).max(0.0);
             client.set_owed(window.scope, window.rate, window.owed);
         }

@@ -1,12 +1,14 @@
 //! One client's slot: a head, and a meter for each thing that is counted for it.
 
+use super::sizes::Sizes;
 use crate::host::Seconds;
 use crate::request::digest::ClientId;
 use crate::store::{put, take};
 use bytemuck::{Pod, Zeroable};
 use std::ops::Range;
+use std::rc::Rc;
 
-/// Past this many meters the one that holds least goes. Rules bound them long before in practice.
+/// Past this many meters the one that is least used goes. Rules bound them long before in practice.
 const MAX_METERS: usize = 64;
 
 #[repr(C)]
@@ -42,8 +44,9 @@ impl Meter {
         }
     }
 
-    fn owed(self) -> f64 {
-        if self.pace > 0.0 { self.value } else { 0.0 }
+    /// The share of a bucket that is used up.
+    fn share(self, sizes: &Sizes) -> f64 {
+        if self.pace > 0.0 { sizes.share(self.pace, self.value) } else { 0.0 }
     }
 }
 
@@ -94,10 +97,10 @@ impl Entry<'_> {
         f64::from(self.head.recent_use) / (1.0 + self.idle_for(now))
     }
 
-    /// The tokens the client owes, and its recent use.
-    pub fn stake(&self, now: Seconds) -> (f64, f64) {
+    /// The largest share of a bucket that the client has used up, and its recent use.
+    pub fn stake(&self, sizes: &Sizes, now: Seconds) -> (f64, f64) {
         let meters = self.meters().filter_map(|meter| meter.after(self.idle_for(now)));
-        (meters.map(Meter::owed).sum(), self.recent_use(now))
+        (meters.map(|meter| meter.share(sizes)).fold(0.0, f64::max), self.recent_use(now))
     }
 }
 
@@ -111,10 +114,11 @@ pub struct Client {
     pub attempts: u16,
     /// Each meter, and the time since it was last brought up to date.
     meters: Vec<(Meter, Seconds)>,
+    sizes: Rc<Sizes>,
 }
 
 impl Client {
-    pub(super) fn load(slot: &[u8], id: ClientId, now: Seconds) -> Self {
+    pub(super) fn load(slot: &[u8], id: ClientId, sizes: &Rc<Sizes>, now: Seconds) -> Self {
         let mut client = Self {
             id,
             now,
@@ -122,6 +126,7 @@ impl Client {
             recent_use: 0.0,
             attempts: 0,
             meters: Vec::with_capacity(4),
+            sizes: sizes.clone(),
         };
         if let Some(entry) = entries(slot).next() {
             client.now = now.max(entry.head.stamp);
@@ -140,8 +145,8 @@ impl Client {
             meter.after(*age).inspect(|now| *meter = *now).is_some_and(|now| now.value > 0.0)
         });
         while meters.len() > MAX_METERS {
-            let least =
-                meters.iter().enumerate().min_by(|a, b| a.1.0.owed().total_cmp(&b.1.0.owed()));
+            let shares = meters.iter().map(|(meter, _)| meter.share(&self.sizes));
+            let least = shares.enumerate().min_by(|a, b| a.1.total_cmp(&b.1));
             meters.swap_remove(least.map_or(0, |(index, _)| index));
         }
         let head = Head {
@@ -174,13 +179,15 @@ impl Client {
         }
     }
 
-    /// The tokens owed to a bucket whose rate has been `rate` since the time `since`.
-    /// Before that it was repaid at the rate it was stored with.
+    /// The tokens owed to a bucket whose rate is now `rate`, under a config loaded at `since`.
+    /// It is repaid at the rate it was stored with for as long as the config has such a rate,
+    /// since a client's change of plan is known only from its next request.
     pub fn owed(&self, scope: u32, rate: f32, since: Seconds) -> f64 {
         let Some((meter, age)) = self.find(scope) else {
             return 0.0;
         };
-        let at_new_rate = (self.now - since).min(age).max(0.0);
+        let withdrawn = meter.pace != rate && !self.sizes.has_rate(meter.pace);
+        let at_new_rate = if withdrawn { (self.now - since).min(age).max(0.0) } else { 0.0 };
         let repaid = (age - at_new_rate) * f64::from(meter.pace) + at_new_rate * f64::from(rate);
         (meter.value - repaid).max(0.0)
     }

@@ -3,28 +3,35 @@
 //! A client's set never depends on the table's size, which only bounds each set's length. So a
 //! resize moves nobody, and old and new configs can share the table while a listener drains.
 
+use super::sizes::Sizes;
 use super::slot::{self, Client};
+use crate::config::Config;
 use crate::host::{MetricId, Seconds};
 use crate::request::digest::ClientId;
 use crate::store::{Key, Kind, Store, TRAILER_BYTES};
 use crate::telemetry::Fault;
+use std::rc::Rc;
 
 const CLIENTS: Kind = Kind::new("clients");
 
 /// With the default size a full set just fits a 4 KiB allocation, and all of them 32 MB.
 pub(super) const SETS: u64 = 7_400;
-/// Room for a client with two windows and a little more.
+/// Room for a client with two buckets and a little more. A set grows for clients that need more.
 const BYTES_PER_CLIENT: usize = 64;
 /// A set is sized this many standard deviations above its mean, so about one in a million
 /// overflows at full capacity.
 const MARGIN: f64 = 4.7;
 /// A client that owes nothing is forgotten after this long.
 pub(super) const FORGET_AFTER: Seconds = 600.0;
+/// A client that sends this many requests a second is as worth keeping as one with half its quota used.
+const HEAVY_USE: f64 = 100.0;
 
 pub struct Table {
     store: Store,
     key: Key,
-    set_bytes: usize,
+    /// How many clients a set holds, however large they are.
+    ways: usize,
+    sizes: Rc<Sizes>,
     occupancy: MetricId,
     evictions: MetricId,
 }
@@ -37,13 +44,13 @@ struct Turnover {
 }
 
 impl Table {
-    pub fn new(store: &Store, clients: u32) -> Self {
-        let mean = f64::from(clients) / SETS as f64;
-        let ways = (mean + MARGIN * mean.sqrt() + 2.0).max(8.0) as usize;
+    pub fn new(store: &Store, config: &Config) -> Self {
+        let mean = f64::from(config.table.clients()) / SETS as f64;
         Self {
             store: store.clone(),
             key: store.key(&CLIENTS, &[0, 0]),
-            set_bytes: ways * BYTES_PER_CLIENT - TRAILER_BYTES,
+            ways: (mean + MARGIN * mean.sqrt() + 2.0).max(8.0) as usize,
+            sizes: Rc::new(Sizes::new(config)),
             occupancy: store.telemetry.gauge("table_clients"),
             evictions: store.telemetry.counter("table_evictions"),
         }
@@ -88,13 +95,14 @@ impl Table {
                 set.clear();
                 0..0
             });
-            let mut client = Client::load(set.get(place.clone()).unwrap_or_default(), id, now);
+            let mut client =
+                Client::load(set.get(place.clone()).unwrap_or_default(), id, &self.sizes, now);
             if !change(&mut client) {
                 return false;
             }
             turnover.added = place.is_empty().into();
             client.store(set, place);
-            if turnover.added > 0 || set.len() > self.set_bytes {
+            if turnover.added > 0 || self.overflows(set) {
                 self.make_room(set, id, now, &mut turnover);
             }
             true
@@ -108,22 +116,28 @@ impl Table {
         stored
     }
 
-    /// Drops idle clients, then those who owe and use least, until the set fits.
+    fn overflows(&self, set: &[u8]) -> bool {
+        set.len() + TRAILER_BYTES > self.ways * BYTES_PER_CLIENT
+            && slot::entries(set).count() > self.ways
+    }
+
+    /// Drops idle clients, then those who have used least of their quota, until the set fits.
     fn make_room(&self, set: &mut Vec<u8>, keep: ClientId, now: Seconds, turnover: &mut Turnover) {
         loop {
             let others = slot::entries(set).filter(|entry| entry.id() != keep);
             let least = others
                 .map(|entry| {
-                    let (owed, use_now) = entry.stake(now);
-                    let idle = owed == 0.0 && entry.idle_for(now) > FORGET_AFTER;
-                    (if idle { 0.0 } else { owed + use_now }, idle, entry.place)
+                    let (share, use_now) = entry.stake(&self.sizes, now);
+                    let idle = share == 0.0 && entry.idle_for(now) > FORGET_AFTER;
+                    let worth = share + use_now / (use_now + HEAVY_USE);
+                    (if idle { 0.0 } else { worth }, idle, entry.place)
                 })
                 .min_by(|a, b| a.0.total_cmp(&b.0));
             match least {
-                Some((_, idle, place)) if idle || set.len() > self.set_bytes => {
+                Some((_, idle, place)) if idle || self.overflows(set) => {
                     *(if idle { &mut turnover.forgotten } else { &mut turnover.evicted }) += 1;
                     set.drain(place);
-                    if set.len() <= self.set_bytes && !idle {
+                    if !idle && !self.overflows(set) {
                         return;
                     }
                 }

@@ -1,11 +1,11 @@
 use super::table::*;
 use super::*;
 use crate::config::Config;
-use crate::request::digest::ClientId;
+use crate::request::digest::{ClientId, fingerprint};
 use crate::store::Store;
 use crate::testing::MemoryHost;
 use crate::testing::test;
-use crate::testing::{START, keyed};
+use crate::testing::{START, for_all, keyed};
 use serde_json::{Value, json};
 use std::rc::Rc;
 
@@ -22,8 +22,8 @@ impl Rig {
         let config = Config::parse(text.as_bytes()).unwrap();
         let host = Rc::new(MemoryHost::default());
         Self {
-            table: Table::new(&Store::new(host.clone(), "api"), config.table.clients()),
-            quota: Quota::buckets(&config.client.terms(), 0, 0.0),
+            table: Table::new(&Store::new(host.clone(), "api"), &config),
+            quota: Quota::buckets(&config.client.terms(), 0, 0.0, false),
             host,
         }
     }
@@ -41,12 +41,10 @@ fn neighbours(numbers: std::ops::Range<u64>) -> impl Iterator<Item = ClientId> {
 
 #[test]
 fn the_wait_is_exact() {
-    let mut rng = fastrand::Rng::with_seed(1);
-    for _ in 0..300 {
-        let (rate, burst) = (10f64.powf(rng.f64() * 8.0 - 4.0), rng.u32(1..50));
-        let window = format!("{}/h", rng.u32(50..5000));
+    for_all(300, (-4.0..4.0, 1..50u32, 50..5000, 0..50u32), |(power, burst, hourly, cost)| {
+        let (rate, window) = (10f64.powf(power), format!("{hourly}/h"));
         let mut rig = Rig::new(json!({"rate": rate, "burst": burst, "windows": [window]}));
-        let (mut now, cost) = (START, f64::from(rng.u32(1..=burst)));
+        let (mut now, cost) = (START, f64::from(cost % burst + 1));
         for _ in 0..5 {
             let refusal = std::iter::repeat_with(|| rig.charge(now, 1, cost)).find_map(Result::err);
             let Some(Exceeded::Tokens { wait }) = refusal else {
@@ -57,7 +55,7 @@ fn the_wait_is_exact() {
             now += wait + 1e-9;
             assert_eq!(rig.charge(now, 1, cost), Ok(()), "{rate}/s, burst {burst}");
         }
-    }
+    });
 }
 
 #[test]
@@ -70,8 +68,7 @@ fn a_worker_that_read_the_clock_earlier_earns_no_second_refill() {
 #[test]
 fn the_default_table_holds_250_000_clients_with_two_windows_in_32_mb() {
     let mut rig = Rig::new(json!({"rate": "1/h", "windows": ["10/day"]}));
-    let mut rng = fastrand::Rng::with_seed(1);
-    let ids: Vec<_> = (0..250_000).map(|_| rng.u64(..)).collect();
+    let ids: Vec<_> = (0..250_000u32).map(|number| fingerprint(number.to_le_bytes())).collect();
     assert!(ids.iter().all(|id| rig.charge(START, *id, 1.0).is_ok()));
     assert_eq!(rig.host.sum("table_evictions"), 0);
     assert_eq!(rig.host.sum("table_clients"), 250_000);
@@ -95,6 +92,34 @@ fn a_flood_leaves_memory_flat_and_a_deep_debtor_in_debt() {
     assert!(rig.charge(START, 0, 1.0).is_err());
     let (kept, evicted) = (rig.host.sum("table_clients"), rig.host.sum("table_evictions"));
     assert_eq!(kept + evicted, 2_000);
+}
+
+#[test]
+fn a_set_holds_as_many_clients_with_many_buckets_as_with_two() {
+    let kept = |windows: Value| {
+        let mut rig = Rig::new(json!({"rate": "1/h", "windows": windows}));
+        rig.quota = rig.quota.with_in_flight(Some(9), 0, START);
+        neighbours(0..200).for_each(|id| rig.charge(START, id, 1.0).unwrap());
+        rig.host.sum("table_clients")
+    };
+    assert_eq!(
+        [kept(json!(["9/day"])), kept(json!(["9/day", "9/2days", "9/week", "9/30days"]))],
+        [63, 63]
+    );
+}
+
+#[test]
+fn eviction_goes_by_the_share_of_a_quota_that_is_used() {
+    for (small, large) in [("5/day", "10000/day"), ("5/min", "10000/30days")] {
+        let mut rig = Rig::new(json!({"rate": small, "anonymous": {"rate": large}}));
+        rig.charge(START, 0, 5.0).unwrap();
+        let rate = Some(serde_json::from_value(json!(large)).unwrap());
+        let others = Quota::buckets(&Terms { rate, ..Terms::default() }, 0, 0.0, false);
+        let own = std::mem::replace(&mut rig.quota, others);
+        neighbours(1..300).for_each(|id| rig.charge(START, id, 100.0).unwrap());
+        rig.quota = own;
+        assert!(rig.host.sum("table_evictions") > 100 && rig.charge(START, 0, 1.0).is_err());
+    }
 }
 
 #[test]

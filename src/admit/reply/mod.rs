@@ -58,6 +58,9 @@ impl Refused<'_> {
             }
             Reason::MissingKey => (&response.missing_key, None, "The request has no client key"),
             Reason::AmbiguousKey => (&response.quota, None, "The request has too many client keys"),
+            Reason::AmbiguousRule => {
+                (&response.quota, None, "The request can be read in too many ways")
+            }
             _ => (
                 &response.capacity,
                 Some("temporary-reduced-capacity"),

@@ -80,7 +80,7 @@ impl Limiter {
     pub fn new(store: &Store, config: Rc<Config>, secret: Secret, now: Seconds) -> Self {
         Self {
             store: store.clone(),
-            table: Table::new(store, config.table.clients()),
+            table: Table::new(store, &config),
             lanes: Lanes::new(store, &config),
             fleet: config.fleet.as_ref().map(|fleet| Reporter::new(store, fleet)),
             classifier: Classifier::new(config, secret, now),

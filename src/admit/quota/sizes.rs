@@ -1,0 +1,44 @@
+//! The buckets that a config has. A slot stores a bucket's rate, and this finds its size.
+
+use crate::config::{Config, Rule, Terms};
+
+pub struct Sizes {
+    /// The bits of each rate with each size, in order.
+    buckets: Vec<(u32, u64)>,
+}
+
+impl Sizes {
+    pub fn new(config: &Config) -> Self {
+        let all = config.client_terms().chain(config.rules.iter().map(Rule::terms));
+        let mut buckets = Vec::new();
+        for terms in all.filter(|terms| !Terms::blocks(terms)) {
+            let bits = |rate: f64| (rate as f32).to_bits();
+            buckets
+                .extend(terms.buckets().map(|(rate, size)| (bits(rate.per_second()), size as u64)));
+        }
+        buckets.sort_unstable();
+        buckets.dedup();
+        Self { buckets }
+    }
+
+    /// The smallest bucket of this rate that holds `tokens`.
+    fn holding(&self, rate: f32, tokens: f64) -> Option<f64> {
+        let wanted = (rate.to_bits(), tokens.ceil() as u64);
+        let found = self.buckets.get(self.buckets.partition_point(|bucket| *bucket < wanted))?;
+        (found.0 == wanted.0).then_some(found.1 as f64)
+    }
+
+    pub fn has_rate(&self, rate: f32) -> bool {
+        self.holding(rate, 0.0).is_some()
+    }
+
+    /// The share of a bucket of this rate that `owed` tokens are.
+    pub fn share(&self, rate: f32, owed: f64) -> f64 {
+        match self.holding(rate, owed) {
+            Some(size) => owed / size,
+            None if self.has_rate(rate) => 1.0,
+            // The config has changed since. The size is lost, but a larger debt is likelier to matter.
+            None => owed / (owed + 2.0) / 2.0,
+        }
+    }
+}

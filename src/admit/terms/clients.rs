@@ -1,0 +1,210 @@
+//! The clients that a request names, and what their plans and overrides give them.
+
+use crate::config::{Config, Terms};
+use crate::request::digest::{ClientId, Digest, Secret, fingerprint};
+use crate::request::key::{self, Key, Keys, MAX_VALUES, Source};
+use crate::request::{Caller, Request};
+use hashbrown::{HashMap, HashSet};
+use std::rc::Rc;
+
+/// The most pairs of a client and a plan that are followed up for one request.
+const MAX_NAMED: usize = MAX_VALUES * MAX_VALUES;
+
+/// One client that a request may come from, on one plan that it may be on.
+pub struct Named<'a> {
+    pub id: ClientId,
+    /// Its override over its plan, without what it inherits from `client`.
+    pub terms: Terms<'a>,
+    /// False if only its block, weight and priority count, and its quota is left alone.
+    pub charged: bool,
+}
+
+pub struct Identity<'a> {
+    pub caller: Caller<'a>,
+    pub source: &'a Source,
+    /// The caller comes first.
+    pub named: Vec<Named<'a>>,
+    /// It has more keys than are followed up.
+    pub ambiguous: bool,
+    /// A key is a number that Envoy may have rounded.
+    pub rounded: bool,
+}
+
+pub struct Clients {
+    config: Rc<Config>,
+    secret: Secret,
+    plan_sources: Vec<Source>,
+    /// Indices into the config, by name or client and by whether that is a rounded number.
+    plans: HashMap<(u64, bool), usize>,
+    overrides: HashMap<(ClientId, bool), usize>,
+    /// The fingerprints of the sources that have an override.
+    overridden: HashSet<u64>,
+    /// Whether any plan or override blocks.
+    pub can_block: bool,
+}
+
+impl Clients {
+    pub fn new(config: Rc<Config>, secret: Secret) -> Self {
+        let sources = Source::distinct(&config);
+        let (mut overrides, mut overridden) = (HashMap::new(), HashSet::new());
+        for (index, entry) in config.overrides.iter().enumerate() {
+            let label = entry.source.as_ref().map(|source| fingerprint(source.label()));
+            for source in sources.iter().filter(|own| label.is_none_or(|it| it == own.fingerprint))
+            {
+                overridden.insert(source.fingerprint);
+                let keys = entry.key.iter().flat_map(|text| source.keys_named(text));
+                let keys = keys.map(|key| (secret.digest(&key.text), key.rounded));
+                let digest =
+                    entry.digest.iter().filter_map(|hex| u64::from_str_radix(hex, 16).ok());
+                for (digest, rounded) in keys.chain(digest.map(|bits| (Digest(bits), false))) {
+                    // Two spellings can name one client. The first counts, unless another blocks.
+                    let known = overrides.entry((digest.client(source.fingerprint), rounded));
+                    let known = known.or_insert(index);
+                    if entry.terms().blocks() {
+                        *known = index;
+                    }
+                }
+            }
+        }
+        let plan_sources = Source::list(config.plans.as_ref().map_or(&[], |plans| &plans.from));
+        let mut plans = HashMap::new();
+        for (index, (name, _)) in config.plans.iter().flat_map(|p| &p.terms.0).enumerate() {
+            for key in plan_sources.iter().flat_map(|source| source.keys_named(name)) {
+                plans.entry((secret.digest(&key.text).0, key.rounded)).or_insert(index);
+            }
+        }
+        let can_block = config.client_terms().any(|terms| terms.blocks());
+        Self { config, secret, plan_sources, plans, overrides, overridden, can_block }
+    }
+
+    /// `None` if none of `sources` has a value.
+    pub fn identify<'a>(
+        &'a self,
+        sources: &'a [Source],
+        request: &Request<'a>,
+    ) -> Option<Identity<'a>> {
+        let (source, keys, later) = key::find(sources, request)?;
+        let (plans, too_many_plans) = self.plans(request);
+        let digest = self.secret.digest(&keys.values.first()?.text);
+        let mut named = Vec::new();
+        for key in &keys.values {
+            let digest = if named.is_empty() { digest } else { self.secret.digest(&key.text) };
+            let id = digest.client(source.fingerprint);
+            let own = self.override_of(source, id, key).unwrap_or_default();
+            named.extend(plans.iter().map(|plan| Named {
+                id,
+                terms: own.over(*plan),
+                charged: true,
+            }));
+        }
+
+        // A server may believe a part of a value, or a source that is tried later. Either counts
+        // only if an override holds it back, since it may well be something that clients share.
+        let mut ambiguous = too_many_plans || keys.values.len() > MAX_VALUES;
+        let has_overrides = |source: &&Source| self.overridden.contains(&source.fingerprint);
+        if !keys.parts.is_empty() && has_overrides(&source) {
+            self.add_overridden(&mut named, source, &keys.parts, &plans, false);
+        }
+        for other in later.iter().filter(has_overrides) {
+            let keys = other.keys(request);
+            ambiguous |= keys.values.len() > MAX_VALUES;
+            for keys in [keys.values, keys.parts] {
+                self.add_overridden(&mut named, other, &keys, &plans, !source.can_be_invented);
+            }
+        }
+        ambiguous |= named.len() > MAX_NAMED;
+
+        let rounded = keys.all().any(|key| key.rounded);
+        let caller = Caller {
+            id: digest.client(source.fingerprint),
+            digest,
+            source: &source.label,
+            shown: keys.values.into_iter().next().filter(|_| source.shown).map(|key| key.text),
+            aliases: Vec::new(),
+        };
+        Some(Identity { caller, source, named, ambiguous, rounded })
+    }
+
+    /// Adds those of `keys` that have an override.
+    fn add_overridden<'a>(
+        &'a self,
+        named: &mut Vec<Named<'a>>,
+        source: &Source,
+        keys: &[Key],
+        plans: &[Terms<'a>],
+        only_blocks: bool,
+    ) {
+        let base = self.config.client.terms();
+        let callers = named.first().map_or(base, |caller| caller.terms.over(base));
+        for key in keys {
+            let id = self.secret.digest(&key.text).client(source.fingerprint);
+            if let Some(own) = self.override_of(source, id, key)
+                && (own.blocks() || !only_blocks)
+                && named.len() <= MAX_NAMED
+                && named.iter().all(|known| known.id != id)
+            {
+                named.extend(plans.iter().map(|plan| own.over(*plan)).map(|terms| Named {
+                    id,
+                    terms,
+                    charged: is_tighter(terms.over(base), callers),
+                }));
+            }
+        }
+    }
+
+    fn override_of(&self, source: &Source, id: ClientId, key: &Key) -> Option<Terms<'_>> {
+        let as_sent = || Some(self.secret.digest(key.as_sent?).client(source.fingerprint));
+        let index = look_up(&self.overrides, id, key.rounded)
+            .or_else(|| look_up(&self.overrides, as_sent()?, false))?;
+        Some(self.config.overrides.get(index)?.terms())
+    }
+
+    /// The terms of each plan that the request may be on. Never empty. True if there are too many.
+    fn plans(&self, request: &Request) -> (Vec<Terms<'_>>, bool) {
+        let Some((source, keys, later)) = key::find(&self.plan_sources, request) else {
+            return (vec![Terms::default()], false);
+        };
+        let terms = |index: Option<usize>| {
+            let plan = index.and_then(|index| self.config.plans.as_ref()?.terms.0.get(index));
+            plan.map(|(_, plan)| plan.terms()).unwrap_or_default()
+        };
+        let mut plans = self.plans_in(&keys);
+        let mut too_many = plans.len() > MAX_VALUES;
+        // A name that the caller made up does not hide its real plan, and no name hides a block.
+        for other in later.iter().filter(|_| source.can_be_invented) {
+            let none_known = plans.iter().all(Option::is_none);
+            let theirs = self.plans_in(&other.keys(request));
+            too_many |= theirs.len() > MAX_VALUES;
+            plans.extend(theirs.into_iter().filter(|plan| none_known || terms(*plan).blocks()));
+        }
+        too_many |= plans.len() > MAX_NAMED;
+        (plans.into_iter().take(MAX_NAMED).map(terms).collect(), too_many)
+    }
+
+    /// A list names one plan, the first in the config. Repeats name one each.
+    fn plans_in(&self, keys: &Keys) -> Vec<Option<usize>> {
+        let plan = |key: &Key| look_up(&self.plans, self.secret.digest(&key.text).0, key.rounded);
+        if keys.is_list {
+            return vec![keys.all().filter_map(plan).min()];
+        }
+        let mut plans = Vec::from_iter(keys.values.iter().map(plan));
+        for part in keys.parts.iter().filter_map(plan).map(Some) {
+            plans.extend((!plans.contains(&part)).then_some(part));
+        }
+        plans
+    }
+}
+
+fn look_up(indices: &HashMap<(u64, bool), usize>, id: u64, rounded: bool) -> Option<usize> {
+    let exact = || indices.get(&(id, false)).filter(|_| rounded);
+    indices.get(&(id, rounded)).or_else(exact).copied()
+}
+
+/// Whether the quota in `terms` can refuse a request that the one in `other` admits.
+fn is_tighter(terms: Terms, other: Terms) -> bool {
+    let cap = |terms: Terms| terms.max_in_flight.map_or(u32::MAX, u32::from);
+    cap(terms) < cap(other)
+        || terms.buckets().any(|(rate, size)| {
+            !other.buckets().any(|own| own.0.per_second() <= rate.per_second() && own.1 <= size)
+        })
+}

@@ -1,0 +1,315 @@
+//! From a request to the client it belongs to and the terms it gets.
+//!
+//! Where a server could take a request for several clients, plans or rules, it is held to all of
+//! them: so nothing that a client adds to a request improves its terms.
+
+mod clients;
+#[cfg(test)]
+mod tests;
+
+use super::decision::Reason;
+use crate::admit::quota::Quota;
+use crate::config::{Config, Missing, Priority, Rule, Terms};
+use crate::host::Seconds;
+use crate::request::address::Translation;
+use crate::request::digest::{ClientId, Secret, fingerprint};
+use crate::request::key::Source;
+use crate::request::rules::Rules;
+use crate::request::{Caller, Request};
+use clients::{Clients, Identity, Named};
+use std::rc::Rc;
+
+const DEFAULT_RULE: &str = "default";
+
+/// A request that may fall under more rules than this is refused.
+const MAX_RULES_AT_ONCE: usize = 8;
+
+/// Which rules a request falls under, by index.
+pub struct Class {
+    pub rule: Option<usize>,
+    /// The rules that apply if a server reads the request otherwise.
+    others: Vec<Option<usize>>,
+    /// A rule in shadow mode that would have applied instead.
+    pub trial: Option<usize>,
+    pub exempt: bool,
+}
+
+/// A quota of one client.
+#[derive(Clone, Debug)]
+pub struct Charge {
+    pub client: ClientId,
+    pub quota: Quota,
+    /// The rule that the buckets belong to.
+    pub rule: Option<usize>,
+}
+
+pub struct Treatment<'a> {
+    pub caller: Caller<'a>,
+    /// Set if the request is refused whatever the buckets hold.
+    pub barred: Option<Reason>,
+    pub quota: Quota,
+    /// The name of the rule whose buckets are charged, as an index.
+    pub quota_rule: Option<usize>,
+    /// What else it is charged to. No two quotas have a bucket in common.
+    pub others: Vec<Charge>,
+    pub cost: f64,
+    pub weight: f64,
+    pub priority: Priority,
+    /// A `jwt_claim` source was tried: whether it resolved.
+    pub claim_resolved: Option<bool>,
+    /// Its key is a number that Envoy may have rounded.
+    pub key_rounded: bool,
+}
+
+impl<'a> Treatment<'a> {
+    fn of(caller: Caller<'a>) -> Self {
+        Self {
+            caller,
+            barred: None,
+            quota: Quota::default(),
+            quota_rule: None,
+            others: Vec::new(),
+            cost: 1.0,
+            weight: 1.0,
+            priority: Priority::default(),
+            claim_resolved: None,
+            key_rounded: false,
+        }
+    }
+
+    fn add(&mut self, mut charge: Charge) {
+        let others = self.others.iter_mut().map(|other| (other.client, &mut other.quota));
+        for (client, quota) in [(self.caller.id, &mut self.quota)].into_iter().chain(others) {
+            if client == charge.client {
+                quota.absorb(&mut charge.quota);
+            }
+        }
+        self.others.extend((!charge.quota.is_empty()).then_some(charge));
+    }
+
+    /// Holds the request to `other` as well.
+    fn meet(&mut self, other: Self) {
+        if self.barred.is_none() && other.barred.is_some() {
+            (self.barred, self.quota_rule) = (other.barred, other.quota_rule);
+        }
+        self.cost = self.cost.max(other.cost);
+        self.weight = self.weight.min(other.weight);
+        self.priority = self.priority.min(other.priority);
+        self.add(Charge { client: other.caller.id, quota: other.quota, rule: other.quota_rule });
+        other.others.into_iter().for_each(|charge| self.add(charge));
+    }
+}
+
+/// The config, compiled for looking up requests.
+pub struct Classifier {
+    pub config: Rc<Config>,
+    since: Seconds,
+    rules: Rules,
+    has_trials: bool,
+    /// Each rule's key sources, and the scope of its buckets.
+    rule_keys: Vec<(Vec<Source>, u32)>,
+    keys: Vec<Source>,
+    clients: Clients,
+    anonymous: ClientId,
+    preflight: ClientId,
+}
+
+impl Classifier {
+    pub fn new(config: Rc<Config>, secret: Secret, since: Seconds) -> Self {
+        let sources = config.key_sources().flat_map(|source| source.all.iter().chain([source]));
+        let translation = Translation::new(sources.flat_map(|source| &source.address));
+        Self {
+            since,
+            rules: Rules::new(&config.rules, translation),
+            has_trials: config.rules.iter().any(|rule| rule.shadow),
+            rule_keys: config
+                .rules
+                .iter()
+                .map(|rule| (Source::list(&rule.key), fingerprint(&rule.name) as u32))
+                .collect(),
+            keys: Source::list(&config.client.key),
+            clients: Clients::new(config.clone(), secret),
+            anonymous: fingerprint("anonymous"),
+            preflight: fingerprint("preflight"),
+            config,
+        }
+    }
+
+    pub fn rule(&self, index: Option<usize>) -> Option<&Rule> {
+        self.config.rules.get(index?)
+    }
+
+    pub fn rule_name(&self, index: Option<usize>) -> &str {
+        self.rule(index).map_or(DEFAULT_RULE, |rule| &rule.name)
+    }
+
+    pub fn classify(&self, request: &Request) -> Class {
+        let mut class = Class { rule: None, others: Vec::new(), trial: None, exempt: false };
+        class.exempt = self.config.exempt_paths.iter().any(|path| path.as_bytes() == request.path);
+        if class.exempt || self.config.rules.is_empty() {
+            return class;
+        }
+        let is =
+            |index: &Option<usize>, holds: fn(&Rule) -> bool| self.rule(*index).is_some_and(holds);
+        let mut found = self.rules.find(request, self.has_trials);
+        class.trial = found.iter().copied().find(|index| is(index, |rule| rule.shadow)).flatten();
+        if class.trial.is_some() {
+            found = self.rules.find(request, false);
+        }
+        class.exempt = found.iter().all(|index| is(index, |rule| rule.exempt));
+        found.retain(|index| class.exempt || !is(index, |rule| rule.exempt));
+        let mut found = found.into_iter();
+        Class { rule: found.next().flatten(), others: found.collect(), ..class }
+    }
+
+    /// What a rule in shadow mode would add: only the limits that are its own.
+    pub fn try_out<'a>(
+        &'a self,
+        request: &Request<'a>,
+        index: usize,
+        now: Seconds,
+    ) -> Treatment<'a> {
+        let mut treatment = self.treat(request, Some(index), now);
+        let others = treatment.others.iter_mut().map(|other| &mut other.quota);
+        for quota in others.chain([&mut treatment.quota]) {
+            if treatment.quota_rule.is_none() {
+                quota.windows.clear();
+            }
+            if self.rule(Some(index)).is_some_and(|rule| rule.max_in_flight.is_none()) {
+                quota.in_flight = None;
+            }
+        }
+        treatment
+    }
+
+    /// The request's treatment under every rule of its class.
+    pub fn treat_all<'a>(
+        &'a self,
+        request: &Request<'a>,
+        class: &Class,
+        now: Seconds,
+    ) -> Treatment<'a> {
+        let mut treatment = self.treat(request, class.rule, now);
+        if class.others.len() >= MAX_RULES_AT_ONCE {
+            treatment.barred = Some(Reason::AmbiguousRule);
+        } else {
+            class.others.iter().for_each(|rule| treatment.meet(self.treat(request, *rule, now)));
+        }
+        treatment
+    }
+
+    pub fn treat<'a>(
+        &'a self,
+        request: &Request<'a>,
+        index: Option<usize>,
+        now: Seconds,
+    ) -> Treatment<'a> {
+        let rule_sources = self.rule_keys(index).0;
+        let sources = if rule_sources.is_empty() { &self.keys } else { rule_sources };
+        let identity = self.clients.identify(sources, request);
+        // Too many keys could hide the one that is blocked.
+        let is_blocked = |identity: &Identity| {
+            identity.ambiguous || identity.named.iter().any(|named| named.terms.blocks())
+        };
+        let blocked_elsewhere = !rule_sources.is_empty()
+            && self.clients.can_block
+            && self.clients.identify(&self.keys, request).is_some_and(|found| is_blocked(&found));
+
+        let keyless = |source: &Source| {
+            source.comes_with_preflights() || source.keys(request).values.is_empty()
+        };
+        if request.is_preflight()
+            && self.keys.iter().chain(rule_sources).all(keyless)
+            && !(blocked_elsewhere || identity.as_ref().is_some_and(is_blocked))
+        {
+            return Treatment::of(Caller::nobody(self.preflight, "preflight"));
+        }
+
+        let claim = sources.iter().position(Source::reads_verified_claim);
+        let used = identity.as_ref().and_then(|found| sources.element_offset(found.source));
+        let mut treatment = match identity {
+            Some(Identity { caller, named, ambiguous, rounded, .. }) => {
+                let mut treatment = Treatment { key_rounded: rounded, ..Treatment::of(caller) };
+                treatment.barred = ambiguous.then_some(Reason::AmbiguousKey);
+                self.apply(&mut treatment, &named, index, now);
+                treatment
+            }
+            None => self.treat_keyless(index, now),
+        };
+        treatment.barred = treatment.barred.or(blocked_elsewhere.then_some(Reason::Blocked));
+        treatment.claim_resolved = claim.map(|claim| used.is_some_and(|used| used <= claim));
+        let others = treatment.others.iter().map(|other| other.client);
+        treatment.caller.aliases = others.filter(|id| *id != treatment.caller.id).collect();
+        treatment
+    }
+
+    fn rule_keys(&self, index: Option<usize>) -> (&[Source], u32) {
+        let found = index.and_then(|index| self.rule_keys.get(index));
+        found.map_or((&[], 0), |(sources, scope)| (sources, *scope))
+    }
+
+    fn treat_keyless(&self, index: Option<usize>, now: Seconds) -> Treatment<'_> {
+        let client = &self.config.client;
+        let mut treatment = Treatment::of(Caller::nobody(self.anonymous, "anonymous"));
+        treatment.barred = (client.missing == Missing::Deny).then_some(Reason::MissingKey);
+        if client.missing == Missing::Allow {
+            self.apply_terms(&mut treatment, None, true, index, now);
+        } else {
+            let named =
+                Named { id: self.anonymous, terms: client.anonymous.terms(), charged: true };
+            self.apply(&mut treatment, &[named], index, now);
+        }
+        treatment
+    }
+
+    /// Holds the request to the terms of each client in `named`, of which the first is its caller.
+    fn apply(
+        &self,
+        treatment: &mut Treatment,
+        named: &[Named],
+        index: Option<usize>,
+        now: Seconds,
+    ) {
+        for (place, named) in named.iter().enumerate() {
+            let terms = Some(named.terms.over(self.config.client.terms()));
+            if place == 0 {
+                self.apply_terms(treatment, terms, true, index, now);
+            } else {
+                let mut other = Treatment::of(Caller::nobody(named.id, ""));
+                self.apply_terms(&mut other, terms, named.charged, index, now);
+                treatment.meet(other);
+            }
+        }
+    }
+
+    /// Lays the rule over one client's terms. With no terms there is no quota.
+    fn apply_terms(
+        &self,
+        treatment: &mut Treatment,
+        terms: Option<Terms>,
+        charged: bool,
+        index: Option<usize>,
+        now: Seconds,
+    ) {
+        let (rule, (rule_sources, rule_scope)) = (self.rule(index), self.rule_keys(index));
+        let (own, inherited) =
+            (rule.map(Rule::terms).unwrap_or_default(), terms.unwrap_or_default());
+        if own.blocks() || inherited.blocks() {
+            treatment.barred = treatment.barred.or(Some(Reason::Blocked));
+        }
+        let own_rates = own.rate.is_some() || own.windows.is_some();
+        let own_buckets = own_rates || !rule_sources.is_empty();
+        if terms.is_some() && charged {
+            let scope = |is_own| if is_own { rule_scope } else { 0 };
+            let rates = if own_rates { &own } else { &inherited };
+            let cap = own.max_in_flight.or(inherited.max_in_flight);
+            treatment.quota =
+                Quota::buckets(rates, scope(own_buckets), self.since, self.config.fleet.is_some())
+                    .with_in_flight(cap, scope(own.max_in_flight.is_some()), now);
+        }
+        treatment.quota_rule = index.filter(|_| own_buckets || own.blocks());
+        treatment.cost = rule.and_then(|rule| rule.cost).map_or(1.0, f64::from);
+        treatment.weight = own.weight.or(inherited.weight).unwrap_or(1.0);
+        treatment.priority = own.priority.or(inherited.priority).unwrap_or_default();
+    }
+}

@@ -1,0 +1,68 @@
+//! The credentials in an Authorization header, as RFC 9110 defines them.
+
+use super::split_once;
+use std::borrow::Cow;
+
+/// Schemes that are usually written otherwise than with one capital.
+const SCHEMES: &str = "ApiKey Api-Key AWS AWS4-HMAC-SHA256 AWS4-ECDSA-P256-SHA256 DPoP GNAP HMAC \
+    HMAC-SHA256 HOBA JWT MAC NTLM OAuth PrivateToken SCRAM-SHA-1 SCRAM-SHA-256 SharedKey SSWS vapid";
+
+/// Envoy joins repeated headers with commas, which also stand between one credential's parameters.
+pub fn split(mut line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        if line.is_empty() {
+            return None;
+        }
+        let mut end = item_length(line);
+        let first = line.get(..end)?.trim_ascii();
+        if is_parameter(first) || is_parameter(split_once(first, b' ').1) {
+            while let Some(rest) = line.get(end + 1..).filter(|rest| is_parameter(rest)) {
+                end += 1 + item_length(rest);
+            }
+        }
+        let credential = line.split_off(..end)?;
+        line.split_off_first();
+        Some(credential.trim_ascii())
+    })
+}
+
+/// The length up to the first comma outside quotes.
+fn item_length(text: &[u8]) -> usize {
+    let (mut quoted, mut previous) = (false, 0);
+    let comma = text.iter().position(|byte| {
+        let escaped = quoted && previous == b'\\';
+        if *byte == b'"' && !escaped {
+            quoted = !quoted && previous == b'=';
+        }
+        if escaped || !byte.is_ascii_whitespace() {
+            previous = if escaped { 0 } else { *byte };
+        }
+        *byte == b',' && !quoted
+    });
+    comma.unwrap_or(text.len())
+}
+
+/// Whether `text` starts with `name=value`. The padding at the end of base64 has no value.
+fn is_parameter(text: &[u8]) -> bool {
+    let text = text.trim_ascii_start();
+    let name = text.iter().take_while(|byte| !b"=, \t".contains(byte)).count();
+    let rest = text.get(name..).unwrap_or_default().trim_ascii_start();
+    name > 0 && matches!(rest, [b'=', first, ..] if !b"=,".contains(first))
+}
+
+/// The credential with its scheme in the usual case, and one space after it. Servers ignore both.
+pub fn usual(credential: &[u8]) -> Cow<'_, [u8]> {
+    let name =
+        credential.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte));
+    let (scheme, rest) = credential.split_at(name.count());
+    let token = rest.trim_ascii_start();
+    if token.len() == rest.len() || scheme == b"Bearer" && rest.strip_prefix(b" ") == Some(token) {
+        return credential.into();
+    }
+    let known = SCHEMES.split(' ').find(|known| scheme.eq_ignore_ascii_case(known.as_bytes()));
+    let mut text = known.map_or_else(|| scheme.to_ascii_lowercase(), Vec::from);
+    if let (Some(first), None) = (text.first_mut(), known) {
+        first.make_ascii_uppercase();
+    }
+    [&text, &b" "[..], token].concat().into()
+}
