@@ -26,6 +26,8 @@ bootstrap_extensions:
         code:
           local:
             filename: dist/tidegate.wasm
+        environment_variables:
+          host_env_keys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD]
       configuration:
         "@type": type.googleapis.com/google.protobuf.StringValue
         value: '{"role": "controller"}'

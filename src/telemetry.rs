@@ -19,10 +19,12 @@ pub enum Fault {
     TooManyClusters,
     FleetSync,
     FleetCap,
+    FleetSecret,
+    ConfigRefused,
 }
 
 impl Fault {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 14] = [
         Self::CorruptRecord,
         Self::NewerRecord,
         Self::Contention,
@@ -35,6 +37,8 @@ impl Fault {
         Self::TooManyClusters,
         Self::FleetSync,
         Self::FleetCap,
+        Self::FleetSecret,
+        Self::ConfigRefused,
     ];
 
     fn describe(self) -> (&'static str, &'static str) {
@@ -83,6 +87,14 @@ impl Fault {
             Self::FleetCap => (
                 "fleet_cap",
                 "the cap in Redis is not a number of requests per second, and is ignored",
+            ),
+            Self::FleetSecret => (
+                "fleet_secret",
+                "another proxy of the fleet has a different TIDEGATE_SECRET, and so keeps separate quotas",
+            ),
+            Self::ConfigRefused => (
+                "config_refused",
+                "the config was refused; this proxy runs the last that it accepted, or else limits nothing",
             ),
         }
     }

@@ -44,6 +44,8 @@ spec:
                         runtime: envoy.wasm.runtime.v8
                         code:
                           local: {filename: /etc/tidegate/tidegate.wasm}
+                        environment_variables:
+                          host_env_keys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD]
                       configuration:
                         "@type": type.googleapis.com/google.protobuf.StringValue
                         value: '{"role": "status"}'

@@ -1,4 +1,5 @@
 # Verifies the tokens that `jwt_claim` reads. A Gateway has one SecurityPolicy: merge this into yours.
+# A route with a SecurityPolicy of its own loses this one unless it merges, as in route-policies.yaml.
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: SecurityPolicy
 metadata:

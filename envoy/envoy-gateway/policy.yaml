@@ -1,4 +1,5 @@
 # Tidegate on every route of the Gateway `eg`. Set REGISTRY; see docs/envoy-gateway.md.
+# A route with an EnvoyExtensionPolicy of its own loses this one unless it merges, as in route-policies.yaml.
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: EnvoyExtensionPolicy
 metadata:
@@ -14,6 +15,9 @@ spec:
       image:
         url: REGISTRY/tidegate:0.1.0
     failOpen: true
+    # List the same variables in every Tidegate plugin: some Envoys give all of them those of the first.
+    env:
+      hostKeys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD]
     config:
       exempt_paths: [/healthz, /readyz, /grpc.health.v1.Health/Check]
       client:

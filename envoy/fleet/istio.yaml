@@ -42,7 +42,9 @@ spec:
   phase: STATS
   failStrategy: FAIL_OPEN
   vmConfig:
+    # List the same variables in every Tidegate plugin: some Envoys give all of them those of the first.
     env:
+    - {name: TIDEGATE_ON_BAD_CONFIG, value: serve}
     - {name: TIDEGATE_SECRET, valueFrom: HOST}
     - {name: TIDEGATE_REDIS_USERNAME, valueFrom: HOST}
     - {name: TIDEGATE_REDIS_PASSWORD, valueFrom: HOST}

@@ -6,10 +6,15 @@ metadata:
 spec:
   host: my-app
   trafficPolicy:
+    loadBalancer:
+      # Outlier detection would otherwise make Istio keep each caller to its own zone.
+      # Remove this if you route by locality on purpose, or set the Service's trafficDistribution.
+      localityLbSetting: {enabled: false}
     outlierDetection:
       consecutive5xxErrors: 5
       baseEjectionTime: 10s
-      maxEjectionPercent: 20
+      # Envoy ejects a pod only if that stays within this share, so less does nothing for two pods.
+      maxEjectionPercent: 50
 ---
 apiVersion: networking.istio.io/v1
 kind: VirtualService
@@ -24,4 +29,4 @@ spec:
     retries:
       attempts: 2
       # This also retries the app's own 503s. Remove 503 if a request must never run twice.
-      retryOn: connect-failure,refused-stream,unavailable,cancelled,resource-exhausted,503
+      retryOn: connect-failure,refused-stream,unavailable,cancelled,503

@@ -17,7 +17,11 @@ data:
             "failure_policy": "FAIL_OPEN",
             "vm_config": {
               "runtime": "envoy.wasm.runtime.v8",
-              "code": {"local": {"filename": "/etc/tidegate/tidegate.wasm"}}
+              "code": {"local": {"filename": "/etc/tidegate/tidegate.wasm"}},
+              "environment_variables": {
+                "key_values": {"TIDEGATE_ON_BAD_CONFIG": "serve"},
+                "host_env_keys": ["TIDEGATE_SECRET", "TIDEGATE_REDIS_USERNAME", "TIDEGATE_REDIS_PASSWORD"]
+              }
             },
             "configuration": {
               "@type": "type.googleapis.com/google.protobuf.StringValue",

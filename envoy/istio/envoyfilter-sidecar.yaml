@@ -25,6 +25,10 @@ spec:
               code:
                 remote:
                   http_uri: {uri: "oci://REGISTRY/tidegate:0.1.0", cluster: _, timeout: 30s}
+              # List the same variables in every Tidegate plugin: some Envoys give all of them those of the first.
+              environment_variables:
+                key_values: {TIDEGATE_ON_BAD_CONFIG: serve}
+                host_env_keys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD]
             configuration:
               "@type": type.googleapis.com/google.protobuf.StringValue
               # The quota is for each client on each pod. upstream_stats needs patches/sidecar.yaml.
@@ -52,7 +56,7 @@ spec:
         name: tidegate-sidecar
         config_discovery:
           config_source: {ads: {}, initial_fetch_timeout: 0s}
-          # Allows all traffic on a new pod whose config Tidegate refuses. Without it, Envoy answers 500.
+          # Allows all traffic on a new pod that cannot load the module. Without it, Envoy answers 500.
           default_config:
             "@type": type.googleapis.com/envoy.extensions.filters.http.rbac.v3.RBAC
           type_urls:

@@ -25,6 +25,10 @@ spec:
               code:
                 remote:
                   http_uri: {uri: "oci://REGISTRY/tidegate:0.1.0", cluster: _, timeout: 30s}
+              # List the same variables in every Tidegate plugin: some Envoys give all of them those of the first.
+              environment_variables:
+                key_values: {TIDEGATE_ON_BAD_CONFIG: serve}
+                host_env_keys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD]
             configuration:
               "@type": type.googleapis.com/google.protobuf.StringValue
               value: '{"role": "status"}'

@@ -14,6 +14,13 @@ spec:
   # After authentication and authorization, so that claims are verified.
   phase: STATS
   failStrategy: FAIL_OPEN
+  vmConfig:
+    # List the same variables in every Tidegate plugin: some Envoys give all of them those of the first.
+    env:
+    - {name: TIDEGATE_ON_BAD_CONFIG, value: serve}
+    - {name: TIDEGATE_SECRET, valueFrom: HOST}
+    - {name: TIDEGATE_REDIS_USERNAME, valueFrom: HOST}
+    - {name: TIDEGATE_REDIS_PASSWORD, valueFrom: HOST}
   pluginConfig:
     name: inbound
     exempt_paths: [/healthz, /readyz, /grpc.health.v1.Health/Check]

@@ -12,15 +12,22 @@ spec:
   # After authentication and authorization, so that claims are verified.
   phase: STATS
   failStrategy: FAIL_OPEN
+  vmConfig:
+    # List the same variables in every Tidegate plugin: some Envoys give all of them those of the first.
+    env:
+    - {name: TIDEGATE_ON_BAD_CONFIG, value: serve}
+    - {name: TIDEGATE_SECRET, valueFrom: HOST}
+    - {name: TIDEGATE_REDIS_USERNAME, valueFrom: HOST}
+    - {name: TIDEGATE_REDIS_PASSWORD, valueFrom: HOST}
   pluginConfig:
     name: waypoint
     exempt_paths: [/healthz, /readyz, /grpc.health.v1.Health/Check]
     client:
-      # A waypoint ends mTLS before its HTTP filters run, so peer_identity finds nothing here.
       key:
       - jwt_claim: sub
+      - peer_identity: true
       # For each client on each waypoint pod.
       rate: 100
       burst: 200
-      # Shared by every request that has no token.
+      # Shared by every request that has neither a token nor an identity.
       anonymous: {rate: 1000}

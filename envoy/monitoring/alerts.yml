@@ -1,13 +1,28 @@
 # docs/operations.md says what to do about each. The labels come from stats_tags in envoy/envoy.yaml.
+# A removed limiter leaves its gauges behind, so alerts on them also ask for its heartbeat.
 groups:
 - name: tidegate
   rules:
-  # A worker that fails open stays unlimited, so this fires until the proxy restarts.
+  # Clears once the worker is heard from again, or Envoy has replaced its VM.
   - alert: TidegateWorkerTrapped
-    expr: tidegate_faults{fault="worker_lost"} > 0
+    expr: |
+      tidegate_workers_lost > 0
+      and rate(tidegate_controller_heartbeats[1m]) > 0
+    for: 1m
     labels: {severity: critical}
     annotations:
       summary: "A worker of limiter {{ $labels.limiter }} trapped or hung, and may be admitting everything"
+
+  # This one also works without stats_tags, where the limiter is part of the metric's name.
+  - alert: TidegateConfigRefused
+    expr: |
+      label_replace(
+        {__name__=~"tidegate_(limiter_.+_)?config_refused"},
+        "limiter", "$1", "__name__", "tidegate_limiter_(.+)_config_refused"
+      ) == 1
+    labels: {severity: critical}
+    annotations:
+      summary: "The config of limiter {{ $labels.limiter }} was refused, and new proxies limit nothing"
 
   # The traffic condition keeps a limiter that was removed from firing this.
   - alert: TidegateControllerStalled
@@ -20,7 +35,9 @@ groups:
       summary: "Nothing is moving the ceilings of limiter {{ $labels.limiter }}"
 
   - alert: TidegateCeilingAtFloor
-    expr: tidegate_at_floor == 1
+    expr: |
+      tidegate_at_floor == 1
+      and ignoring (upstream) rate(tidegate_controller_heartbeats[1m]) > 0
     for: 5m
     labels: {severity: warning}
     annotations:
@@ -46,7 +63,7 @@ groups:
       summary: "Over half of requests to limiter {{ $labels.limiter }} have no key"
 
   - alert: TidegateFault
-    expr: increase(tidegate_faults{fault!="worker_lost"}[10m]) > 0
+    expr: increase(tidegate_faults[10m]) > 0
     labels: {severity: warning}
     annotations:
       summary: "Limiter {{ $labels.limiter }} reports {{ $labels.fault }}; Envoy's log has the details"

@@ -11,6 +11,7 @@ use tidegate::config::{Config, ConfigError, Role};
 use tidegate::host::Seconds;
 use tidegate::request::Headers;
 use tidegate::runtime::filter::Filter;
+use tidegate::runtime::refused_config::RefusedConfig;
 use tidegate::runtime::service::Service;
 
 /// Remembers the tick period, to call the host only when it changes.
@@ -46,15 +47,17 @@ enum Job {
 pub struct Root {
     id: u32,
     job: Job,
+    /// Present while `job` is not the one that Envoy asked for.
+    refused: Option<RefusedConfig>,
 }
 
 impl Root {
     pub fn new(id: u32) -> Self {
-        Self { id, job: Job::Unconfigured }
+        Self { id, job: Job::Unconfigured, refused: None }
     }
 }
 
-fn take_job(text: &[u8]) -> Result<Job, ConfigError> {
+fn take_job(text: &[u8], plugin_name: &str) -> Result<Job, ConfigError> {
     let config = Config::parse(text)?;
     let mut ticker = Ticker::default();
     Ok(match config.role {
@@ -64,17 +67,18 @@ fn take_job(text: &[u8]) -> Result<Job, ConfigError> {
             Job::Service(Service::new(envoy::host()), ticker)
         }
         Role::Filter => {
-            let plugin_name = abi::property(b"plugin_name").unwrap_or_default();
-            let filter = Filter::new(
-                envoy::host(),
-                config,
-                text,
-                &String::from_utf8_lossy(&plugin_name),
-                abi::now(),
-            )?;
+            let filter = Filter::new(envoy::host(), config, text, plugin_name, abi::now())?;
             ticker.set(filter.tick_period());
             Job::Filter(Rc::new(RefCell::new(Running { filter, ticker })))
         }
+    })
+}
+
+fn fall_back(refused: &RefusedConfig) -> Job {
+    let job = refused.last_accepted().and_then(|(name, text)| take_job(&text, name).ok());
+    job.unwrap_or_else(|| {
+        abi::set_tick_period(tidegate::runtime::tick::IDLE);
+        Job::Unconfigured
     })
 }
 
@@ -102,22 +106,29 @@ impl Context for Root {
 
 impl RootContext for Root {
     fn on_configure(&mut self, size: usize) -> bool {
-        match take_job(&abi::buffer(Buffer::PluginConfig, size)) {
-            Ok(job) => {
-                self.job = job;
-                true
-            }
+        let text = abi::buffer(Buffer::PluginConfig, size);
+        let plugin_name = abi::property(b"plugin_name").unwrap_or_default();
+        let plugin_name = String::from_utf8_lossy(&plugin_name);
+        (self.job, self.refused) = match take_job(&text, &plugin_name) {
+            Ok(job) => (job, None),
             Err(error) => {
                 log::error!(
                     "tidegate: config refused: {}",
                     tidegate::printable(&error.to_string())
                 );
-                false
+                match RefusedConfig::tolerate(&envoy::host(), &text, &plugin_name) {
+                    Some(refused) => (fall_back(&refused), Some(refused)),
+                    None => return false,
+                }
             }
-        }
+        };
+        true
     }
 
     fn on_tick(&mut self) {
+        if let Some(refused) = &mut self.refused {
+            refused.tick(abi::now());
+        }
         match &mut self.job {
             Job::Filter(running) => {
                 let running = &mut *running.borrow_mut();

@@ -9,7 +9,8 @@ use crate::request::digest::{SECRET_VARIABLE, Secret, fingerprint};
 use crate::runtime::controller::Controller;
 use crate::runtime::election::{self, Board, Candidate, HEARTBEAT, LIMITERS, MAX_LIMITERS, Worker};
 use crate::runtime::limiter::{Action, Limiter};
-use crate::runtime::tick;
+use crate::runtime::lost_workers::Presence;
+use crate::runtime::{naming, refused_config, tick};
 use crate::store::{Kind, Store};
 use crate::telemetry::Fault;
 use std::rc::Rc;
@@ -32,6 +33,7 @@ pub struct Filter {
     config_text: Vec<u8>,
     candidate: Candidate,
     id: u64,
+    presence: Presence,
     revivals: u32,
     /// When it was last no rival to the config in force.
     unrivalled: Seconds,
@@ -66,14 +68,16 @@ impl Filter {
                 ));
             }
         };
-        let name = config.name.as_deref().unwrap_or(plugin_name);
-        let name = if name.is_empty() { "default".into() } else { name.replace('\0', "_") };
+        let name = naming::limiter(&host, &config, plugin_name);
         let store = Store::new(host, &name);
+        refused_config::note_accepted(&store, plugin_name);
+        let id = store.host.random();
         let (config, digest) = (Rc::new(config), fingerprint(config_text));
         Ok(Self {
             limiter: Limiter::new(&store, config.clone(), secret, now),
             controller: Controller::new(&store, Some((digest, config))),
-            id: store.host.random(),
+            id,
+            presence: Presence::new(id, now),
             store,
             name,
             config_text: config_text.to_vec(),
@@ -135,6 +139,7 @@ impl Filter {
 
     fn announce(&mut self, woken: &[u64], now: Seconds) {
         self.announced = now;
+        self.presence.report(&self.store);
         let (store, own) = (&self.store, &self.candidate);
         let key = election::key(store);
         let incumbent = store.read::<election::Head, Worker, u64>(&key).head.config;

@@ -4,6 +4,9 @@ pub mod controller;
 mod election;
 pub mod filter;
 pub mod limiter;
+mod lost_workers;
+mod naming;
+pub mod refused_config;
 pub mod service;
 pub mod status;
 

@@ -4,6 +4,7 @@ mod configs;
 mod fairness;
 mod layout;
 mod leases;
+mod lost_workers;
 mod plans;
 mod queue;
 mod quotas;

@@ -1,5 +1,7 @@
 //! Requests in flight are capped, counted, and never leaked.
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tidegate_tests::xds::{Channel, LIVE, Xds};
 use tidegate_tests::*;
 
@@ -124,6 +126,8 @@ async fn trap_the_worker(failure_policy: &str) -> Result<(Proxy, Limiter)> {
 async fn a_trapped_worker_fails_open_and_is_reported() -> Result<()> {
     let (_proxy, limiter) = trap_the_worker("FAIL_OPEN").await?;
     assert_eq!(limiter.spend(&by("ann").to("/once")).await?, 50);
+    pause(1.0).await;
+    assert_eq!(limiter.metric("workers_lost").await?, 1);
     Ok(())
 }
 
@@ -133,7 +137,22 @@ async fn a_reloaded_worker_keeps_the_buckets_and_forgets_the_lost_requests() -> 
     until("room for ann", async || limiter.code(&by("ann")).await, |code| *code == 200).await?;
     has_room_for(&proxy, &limiter, 4).await?;
     assert_eq!(limiter.code(&by("ann").to("/once")).await?, 429);
-    Ok(())
+    limiter.reaches("workers_lost", |count| count == 0).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_pause_of_all_of_envoy_leaves_no_worker_lost() -> Result<()> {
+    let proxy = Setup::new()?.controller().limiter("paused", capped(4)).start().await?;
+    let limiter = proxy.limiter("paused").await?;
+    limiter.race(80, |index| by(index.to_string())).await?;
+    limiter.is_run_by("service").await?;
+    let envoy = Pid::from_raw(proxy.envoy.pid() as i32);
+    kill(envoy, Signal::SIGSTOP)?;
+    pause(6.0).await;
+    kill(envoy, Signal::SIGCONT)?;
+    let beats = limiter.metric("controller_heartbeats").await?;
+    limiter.reaches("controller_heartbeats", |count| count >= beats + 2).await?;
+    limiter.reaches("workers_lost", |count| count == 0).await.map(drop)
 }
 
 #[tokio::test]

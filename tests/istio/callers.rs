@@ -2,18 +2,21 @@ use anyhow::Result;
 use serde_json::json;
 use tidegate_lab::config::MAIN;
 use tidegate_lab::{Client, Upstream, get, jwt};
-use tidegate_tests::istio::{Istio, Workload, caller_path, callers, edited, shipped};
+use tidegate_tests::istio::{Istio, Proxy, Workload, caller_path, callers, edited, shipped};
 
 const REQUESTS: usize = 100;
+const PLAIN: &str = "text/plain";
 
-/// One pod of five has no room at all. Returns how many requests failed.
-async fn failures(plugin: &str, rules: &str) -> Result<usize> {
-    let app = Upstream::instant()?;
+/// A sidecar with no room at all.
+async fn sick_pod(plugin: &str, app: &Upstream) -> Result<Proxy> {
     let full = "pluginConfig:\n    ceiling: {rate: 1/day}\n    adapt: {policy: 'off'}";
     let sick = Istio::new(Workload::Sidecar).apply(&edited(plugin, "pluginConfig:", full))?;
-    let sick = sick.start(app.address()).await?;
-    let healthy =
-        [Upstream::instant()?, Upstream::instant()?, Upstream::instant()?, Upstream::instant()?];
+    sick.start(app.address()).await
+}
+
+/// How many requests fail when the pod `sick` stands beside `healthy` others.
+async fn failures(sick: &Proxy, healthy: usize, rules: &str, content_type: &str) -> Result<usize> {
+    let healthy = (0..healthy).map(|_| Upstream::instant()).collect::<Result<Vec<_>>>()?;
     let mut pods = vec![sick.envoy.address(MAIN)];
     pods.extend(healthy.iter().map(Upstream::address));
 
@@ -22,8 +25,9 @@ async fn failures(plugin: &str, rules: &str) -> Result<usize> {
         (Client::new(balancer.address(MAIN)), jwt::bearer(&json!({"sub": "ann"})));
     let mut failures = 0;
     for _ in 0..REQUESTS {
-        let reply = client.send(get(&caller_path(0), &[("authorization", &token)])).await?;
-        failures += usize::from(reply.status() != 200);
+        let headers = [("authorization", token.as_str()), ("content-type", content_type)];
+        let reply = client.send(get(&caller_path(0), &headers)).await?;
+        failures += usize::from(reply.status() != 200 || reply.header("grpc-status").is_some());
     }
     Ok(failures)
 }
@@ -31,9 +35,24 @@ async fn failures(plugin: &str, rules: &str) -> Result<usize> {
 #[tokio::test]
 async fn callers_get_past_a_pod_that_sheds_only_with_the_shipped_reply() -> Result<()> {
     let (plugin, rules) = (shipped("istio/wasmplugin-sidecar.yaml"), shipped("istio/callers.yaml"));
-    assert_eq!(failures(&plugin, &rules).await?, 0);
+    let app = Upstream::instant()?;
+    let sick = sick_pod(&plugin, &app).await?;
+    assert_eq!(failures(&sick, 4, &rules, PLAIN).await?, 0);
     for (from, to) in [("status: 503", "status: 429"), ("{x-envoy-ratelimited: \"\"}", "{}")] {
-        assert!(failures(&edited(&plugin, from, to), &rules).await? > 0, "{to}");
+        let sick = sick_pod(&edited(&plugin, from, to), &app).await?;
+        assert!(failures(&sick, 4, &rules, PLAIN).await? > 0, "{to}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_retries_the_pod_is_ejected_from_a_service_of_any_size() -> Result<()> {
+    let (app, rules) = (Upstream::instant()?, shipped("istio/callers.yaml"));
+    let rules = edited(&rules, "attempts: 2", "attempts: 0");
+    let sick = sick_pod(&shipped("istio/wasmplugin-sidecar.yaml"), &app).await?;
+    for (healthy, content_type) in [(1, PLAIN), (3, PLAIN)] {
+        let failed = failures(&sick, healthy, &rules, content_type).await?;
+        assert!((5..=12).contains(&failed), "{failed} failed beside {healthy}, as {content_type}");
     }
     Ok(())
 }

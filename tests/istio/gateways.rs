@@ -11,9 +11,9 @@ async fn limits_subjects_and_lets_browsers_read_why(proxy: &Proxy) -> Result<()>
 }
 
 #[tokio::test]
-async fn an_istio_gateway_limits_either_way() -> Result<()> {
+async fn an_istio_gateway_limits_every_way() -> Result<()> {
     let upstream = Upstream::instant()?;
-    for file in ["wasmplugin-gateway", "envoyfilter-gateway"] {
+    for file in ["wasmplugin-gateway", "envoyfilter-gateway", "trafficextension-gateway"] {
         let proxy = istio(Workload::Gateway, &[file])?.start(upstream.address()).await?;
         limits_subjects_and_lets_browsers_read_why(&proxy).await?;
     }

@@ -2,8 +2,10 @@
 
 mod callers;
 mod gateways;
+mod manifests;
 mod operations;
 mod package;
+mod refused_config;
 mod sidecar;
 mod upstream_stats;
 

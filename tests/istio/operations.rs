@@ -5,7 +5,8 @@ use anyhow::Result;
 use serde_json::Value;
 use tidegate_lab::upstream::script;
 use tidegate_lab::{Upstream, eventually};
-use tidegate_tests::istio::{Proxy, STATUS, Workload, documents, envoy_gateway, shipped};
+use tidegate_tests::fleet::{Kind, SECRET, Store};
+use tidegate_tests::istio::{Proxy, STATUS, Workload, documents, edited, envoy_gateway, shipped};
 
 /// Sends traffic until the status view of the one limiter satisfies `ready`.
 async fn view_shows(proxy: &Proxy, what: &str, ready: impl Fn(&Value) -> bool) -> Result<()> {
@@ -42,10 +43,15 @@ async fn is_observable(proxy: &Proxy, limiter: &str, cluster: &str, run_by: &str
 
 #[tokio::test]
 async fn a_sidecar_runs_the_service_and_reads_istios_stats() -> Result<()> {
+    reads_istios_stats(Workload::Sidecar).await?;
+    reads_istios_stats(Workload::Passthrough).await
+}
+
+async fn reads_istios_stats(workload: Workload) -> Result<()> {
     let upstream = Upstream::instant()?;
     let files = ["envoyfilter-sidecar", "status", "controller", "patches/sidecar"];
-    let proxy = istio(Workload::Sidecar, &files)?.start(upstream.address()).await?;
-    is_observable(&proxy, "inbound", Workload::Sidecar.cluster(), "service").await?;
+    let proxy = istio(workload, &files)?.start(upstream.address()).await?;
+    is_observable(&proxy, "inbound", workload.cluster(), "service").await?;
     // Health checks are never sampled, so only Envoy's own stats can tell of these failures.
     eventually("errors in the status view", async || {
         for _ in 0..20 {
@@ -86,6 +92,37 @@ async fn envoy_gateway_has_labels_and_the_view() -> Result<()> {
     let upstream = Upstream::instant()?;
     let proxy = envoy_gateway::start(upstream.address()).await?;
     is_observable(&proxy, "gateway", envoy_gateway::CLUSTER, "filter").await
+}
+
+#[tokio::test]
+async fn istio_1_30_does_not_rename_a_limiter() -> Result<()> {
+    let upstream = Upstream::instant()?;
+    let unnamed = edited(&shipped("istio/wasmplugin-sidecar.yaml"), "    name: inbound\n", "");
+    let istio = istio(Workload::Sidecar, &["status"])?.at_1_30().apply(&unnamed)?;
+    let proxy = istio.start(upstream.address()).await?;
+    view_shows(&proxy, "the old name", |view| view["name"] == "default.tidegate-sidecar").await
+}
+
+/// Envoy 1.36 gives the filter the environment of the controller, which it loads first.
+#[tokio::test]
+async fn a_fleet_syncs_beside_the_controller_and_the_view() -> Result<()> {
+    let upstream = Upstream::instant()?;
+    let store = Store::start_with(Kind::Valkey, &["--requirepass", "correct-horse"]).await?;
+    let manifests = edited(
+        &shipped("fleet/istio.yaml"),
+        "valkey.tidegate.svc.cluster.local, port_value: 6379",
+        &format!("127.0.0.1, port_value: {}", store.address().port()),
+    );
+    let proxy = istio(Workload::Gateway, &["controller", "status"])?
+        .apply(&manifests)?
+        .with_env("TIDEGATE_SECRET", SECRET)
+        .with_env("TIDEGATE_REDIS_PASSWORD", "correct-horse")
+        .start(upstream.address())
+        .await?;
+    view_shows(&proxy, "a sync by the service", |view| {
+        view["controller"]["run_by"] == "service" && view["fleet"]["connected"] == true
+    })
+    .await
 }
 
 #[test]

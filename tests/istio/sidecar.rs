@@ -7,12 +7,13 @@ use tidegate_lab::config::{Bootstrap, Listener, MAIN, cluster, merge, route, typ
 use tidegate_lab::{Client, Upstream, eventually, get};
 use tidegate_tests::istio::{Istio, Workload, edited, shipped};
 
-const EITHER_WAY: [&str; 2] = ["wasmplugin-sidecar", "envoyfilter-sidecar"];
+const EVERY_WAY: [&str; 3] =
+    ["wasmplugin-sidecar", "envoyfilter-sidecar", "trafficextension-sidecar"];
 
 #[tokio::test]
 async fn limits_verified_subjects_and_stops_their_retries() -> Result<()> {
     let upstream = Upstream::instant()?;
-    for file in EITHER_WAY {
+    for file in EVERY_WAY {
         let proxy = istio(Workload::Sidecar, &[file])?.start(upstream.address()).await?;
         let rejection = exhaust_a_quota(&proxy, 200).await?;
         assert!(rejection.header("x-envoy-ratelimited").is_some());
@@ -24,8 +25,8 @@ async fn limits_verified_subjects_and_stops_their_retries() -> Result<()> {
 async fn traffic_flows_when_the_module_cannot_be_fetched() -> Result<()> {
     let upstream = Upstream::instant()?;
     for (workload, file) in [
-        (Workload::Sidecar, EITHER_WAY[0]),
-        (Workload::Sidecar, EITHER_WAY[1]),
+        (Workload::Sidecar, EVERY_WAY[0]),
+        (Workload::Sidecar, EVERY_WAY[1]),
         (Workload::Gateway, "wasmplugin-gateway"),
         (Workload::Gateway, "envoyfilter-gateway"),
         (Workload::Waypoint, "wasmplugin-waypoint"),
@@ -38,24 +39,6 @@ async fn traffic_flows_when_the_module_cannot_be_fetched() -> Result<()> {
     Ok(())
 }
 
-/// A WasmPlugin has no field for a default config, so it cannot fail open here.
-#[tokio::test]
-async fn a_new_proxy_with_a_refused_config_serves_only_under_an_envoy_filter() -> Result<()> {
-    let upstream = Upstream::instant()?;
-    for (workload, file, status) in [
-        (Workload::Sidecar, "envoyfilter-sidecar", 200),
-        (Workload::Gateway, "envoyfilter-gateway", 200),
-        (Workload::Sidecar, "wasmplugin-sidecar", 500),
-    ] {
-        let misspelt = edited(&shipped(&format!("istio/{file}.yaml")), "burst", "brust");
-        let proxy = Istio::new(workload).apply(&misspelt)?.start(upstream.address()).await?;
-        proxy.envoy.log_line("client.brust").await?;
-        assert_eq!(proxy.get_as("ann", "/").await?.status(), status, "{file}");
-    }
-    Ok(())
-}
-
-/// Each revision of a WasmPlugin gets a new VM, since its environment names the revision.
 #[tokio::test]
 async fn applying_a_plugin_again_keeps_what_clients_owe() -> Result<()> {
     let upstream = Upstream::instant()?;
@@ -65,17 +48,12 @@ async fn applying_a_plugin_again_keeps_what_clients_owe() -> Result<()> {
     for _ in 0..10 {
         proxy.get_as("ann", "/").await?;
     }
-    let misspelt = edited(&slow, "burst", "brust");
-    istio.clone().apply(&misspelt)?.update(&proxy)?;
-    proxy.envoy.log_line("client.brust").await?;
-    assert_eq!(remaining(&proxy.get_as("ann", "/").await?), Some(189));
-
     let wider = edited(&slow, "burst: 200", "burst: 300");
     istio.apply(&edited(&wider, "[/healthz", "[/new, /healthz"))?.update(&proxy)?;
     let updated =
         async || remaining(&proxy.get_as("bob", "/new").await.ok()?).is_none().then_some(());
     eventually("the new config", updated).await?;
-    assert_eq!(remaining(&proxy.get_as("ann", "/").await?), Some(288));
+    assert_eq!(remaining(&proxy.get_as("ann", "/").await?), Some(289));
     Ok(())
 }
 
@@ -114,8 +92,10 @@ async fn callers_without_a_token_are_told_apart_by_mtls_identity() -> Result<()>
             },
         }),
     );
-    for file in EITHER_WAY {
-        let istio = istio(Workload::Sidecar, &[file, "status"])?.with_tls(inbound.clone());
+    for (workload, file) in
+        [(Workload::Sidecar, "wasmplugin-sidecar"), (Workload::Sidecar, "envoyfilter-sidecar")]
+    {
+        let istio = istio(workload, &[file, "status"])?.with_tls(inbound.clone());
         let proxy = istio.start(upstream.address()).await?;
         let mut callers = Bootstrap::default();
         for (account, certificate) in &accounts {

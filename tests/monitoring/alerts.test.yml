@@ -5,8 +5,12 @@ evaluation_interval: 15s
 tests:
 - interval: 15s
   input_series:
-  - {series: 'tidegate_faults{limiter="bad", fault="worker_lost"}', values: 0x7 1x200}
-  - {series: 'tidegate_faults{limiter="good", fault="worker_lost"}', values: 0x200}
+  - {series: 'tidegate_workers_lost{limiter="bad"}', values: 0x7 1x200}
+  - {series: 'tidegate_controller_heartbeats{limiter="bad"}', values: 0+15x200}
+  - {series: 'tidegate_workers_lost{limiter="recovered"}', values: 0x7 1x20 0x180}
+  - {series: 'tidegate_controller_heartbeats{limiter="recovered"}', values: 0+15x200}
+  - {series: 'tidegate_workers_lost{limiter="removed"}', values: 1x200}
+  - {series: 'tidegate_controller_heartbeats{limiter="removed"}', values: 120x200}
   - {series: 'tidegate_faults{limiter="bad", fault="claim_missing"}', values: 0x7 1x200}
   - {series: 'tidegate_faults{limiter="good", fault="claim_missing"}', values: 0x200}
   alert_rule_test:
@@ -14,7 +18,7 @@ tests:
   - alertname: TidegateWorkerTrapped
     eval_time: 45m
     exp_alerts:
-    - exp_labels: {severity: critical, limiter: bad, fault: worker_lost}
+    - exp_labels: {severity: critical, limiter: bad}
       exp_annotations: {summary: "A worker of limiter bad trapped or hung, and may be admitting everything"}
   - alertname: TidegateFault
     eval_time: 3m
@@ -39,10 +43,30 @@ tests:
     - exp_labels: {severity: critical, limiter: bad}
       exp_annotations: {summary: Nothing is moving the ceilings of limiter bad}
 
-- interval: 1m
+- interval: 15s
   input_series:
-  - {series: 'tidegate_at_floor{limiter="bad", upstream="orders"}', values: 1x8}
-  - {series: 'tidegate_at_floor{limiter="brief", upstream="orders"}', values: 0 1 1 1 0 1 1 1}
+  - {series: 'tidegate_config_refused{limiter="bad", instance="labelled"}', values: 1x8 0x8}
+  - {series: 'tidegate_config_refused{limiter="good", instance="labelled"}', values: 0x16}
+  - {series: 'tidegate_limiter_bad_config_refused{instance="plain"}', values: 1x8 0x8}
+  - {series: 'tidegate_limiter_good_config_refused{instance="plain"}', values: 0x16}
+  alert_rule_test:
+  - alertname: TidegateConfigRefused
+    eval_time: 1m
+    exp_alerts:
+    - exp_labels: {severity: critical, limiter: bad, instance: labelled}
+      exp_annotations: {summary: "The config of limiter bad was refused, and new proxies limit nothing"}
+    - exp_labels: {severity: critical, limiter: bad, instance: plain}
+      exp_annotations: {summary: "The config of limiter bad was refused, and new proxies limit nothing"}
+  - {alertname: TidegateConfigRefused, eval_time: 3m}
+
+- interval: 15s
+  input_series:
+  - {series: 'tidegate_at_floor{limiter="bad", upstream="orders"}', values: 1x32}
+  - {series: 'tidegate_controller_heartbeats{limiter="bad"}', values: 0+15x32}
+  - {series: 'tidegate_at_floor{limiter="brief", upstream="orders"}', values: 1x15 0 1x15}
+  - {series: 'tidegate_controller_heartbeats{limiter="brief"}', values: 0+15x32}
+  - {series: 'tidegate_at_floor{limiter="removed", upstream="orders"}', values: 1x32}
+  - {series: 'tidegate_controller_heartbeats{limiter="removed"}', values: 120x32}
   alert_rule_test:
   - {alertname: TidegateCeilingAtFloor, eval_time: 4m}
   - alertname: TidegateCeilingAtFloor

@@ -9,4 +9,5 @@ spec:
         sidecar.istio.io/userVolumeMount: '{"tidegate-module": {"mountPath": "/etc/tidegate", "readOnly": true}}'
         proxy.istio.io/config: |
           proxyStatsMatcher:
-            inclusionPrefixes: [cluster.inbound]
+            # The second serves ports that no Service names.
+            inclusionPrefixes: [cluster.inbound, cluster.InboundPassthroughCluster]

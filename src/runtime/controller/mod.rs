@@ -5,7 +5,8 @@ mod gauges;
 pub mod governor;
 mod signals;
 
-use super::election::{self, Board, HEARTBEAT, Lease};
+use super::election::{self, Board, HEARTBEAT, Lease, Worker};
+use super::lost_workers;
 use crate::admit::gate::{GATES, MAX_GATES};
 use crate::config::{Config, Per, Policy};
 use crate::fleet::{Ceiling, Link, Portion};
@@ -115,10 +116,10 @@ impl Controller {
                 board.head.lease.open_to(self.id, self.is_service, now).then(|| {
                     let own =
                         Lease { holder: self.id, is_service: self.is_service.into(), renewed: now };
-                    let lost = board
-                        .first
-                        .extract_if(.., |worker| now - worker.seen > WORKER_LOST)
-                        .count();
+                    // Timed by the last renewal: when all of Envoy was paused, nobody is lost.
+                    let renewed = board.head.lease.renewed;
+                    let silent = |worker: &mut Worker| renewed - worker.seen > WORKER_LOST;
+                    let lost: Vec<_> = board.first.extract_if(.., silent).collect();
                     (
                         std::mem::replace(&mut board.head.lease, own),
                         lost,
@@ -132,7 +133,7 @@ impl Controller {
         } else if self.service_missing.take_if(|since| now - *since > SERVICE_LOST).is_some() {
             self.store.telemetry.fault(Fault::ServiceLost, "");
         }
-        (0..lost).for_each(|_| self.store.telemetry.fault(Fault::WorkerLost, ""));
+        lost_workers::add(&self.store, &lost);
         Some((config, woken))
     }
 

@@ -1,6 +1,7 @@
 //! Istio's part: istiod's filter order and translation, and the agent's bootstrap and fetching.
 
 use super::proxy::{Proxy, cors_route, on_a_free_port};
+use super::waypoint::behind_a_tunnel;
 use super::{documents, items, text};
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
@@ -16,6 +17,8 @@ const RBAC: &str = "envoy.extensions.filters.http.rbac.v3.RBAC";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Workload {
     Sidecar,
+    /// A sidecar, on a port that no Service names.
+    Passthrough,
     Gateway,
     Waypoint,
 }
@@ -24,6 +27,7 @@ impl Workload {
     pub fn cluster(self) -> &'static str {
         match self {
             Self::Sidecar => "inbound|8080||",
+            Self::Passthrough => "InboundPassthroughCluster",
             Self::Gateway => "outbound|80||my-app.default.svc.cluster.local",
             Self::Waypoint => "inbound-vip|80|http|my-app.default.svc.cluster.local",
         }
@@ -39,6 +43,10 @@ pub struct Istio {
     /// By name, so that applying a manifest again replaces its filter's config.
     extensions: BTreeMap<String, Value>,
     listeners: Vec<Value>,
+    clusters: Vec<Value>,
+    container_env: Vec<(String, String)>,
+    /// From 1.30, Istio turns each WasmPlugin into a TrafficExtension of another name.
+    translates: bool,
     stat_prefixes: Vec<Value>,
     bootstrap_override: Option<String>,
     chain: Value,
@@ -55,6 +63,9 @@ impl Istio {
             filters: Default::default(),
             extensions: BTreeMap::new(),
             listeners: Vec::new(),
+            clusters: Vec::new(),
+            container_env: Vec::new(),
+            translates: false,
             stat_prefixes: prefixes.map(Value::from).into(),
             bootstrap_override: None,
             chain: json!({}),
@@ -67,6 +78,16 @@ impl Istio {
         Self { registry_is_up: false, ..self }
     }
 
+    pub fn at_1_30(self) -> Self {
+        Self { translates: true, ..self }
+    }
+
+    /// Sets a variable on the `istio-proxy` container.
+    pub fn with_env(mut self, name: &str, value: &str) -> Self {
+        self.container_env.push((name.into(), value.into()));
+        self
+    }
+
     pub fn with_tls(self, transport_socket: Value) -> Self {
         Self { chain: json!({"transport_socket": transport_socket}), ..self }
     }
@@ -76,7 +97,13 @@ impl Istio {
         for manifest in documents(manifests)? {
             self.revision += 1;
             match manifest["kind"].as_str() {
-                Some("WasmPlugin") => self.wasm_plugin(&manifest)?,
+                Some("WasmPlugin") => {
+                    let suffix = if self.translates { "~istio-translated-wasmplugin" } else { "" };
+                    self.wasm_plugin(&manifest, &manifest["spec"], suffix)?
+                }
+                Some("TrafficExtension") => {
+                    self.wasm_plugin(&manifest, &manifest["spec"]["wasm"], "")?
+                }
                 Some("EnvoyFilter") => items(&manifest["spec"]["configPatches"])
                     .try_for_each(|patch| self.envoy_filter(patch))?,
                 Some("ConfigMap") => {
@@ -101,30 +128,35 @@ impl Istio {
         Ok(())
     }
 
-    fn wasm_plugin(&mut self, manifest: &Value) -> Result<()> {
-        let spec = &manifest["spec"];
-        let name = format!(
-            "extensions.istio.io/wasmplugin/default.{}",
-            text(&manifest["metadata"]["name"])
-        );
+    fn wasm_plugin(&mut self, manifest: &Value, spec: &Value, suffix: &str) -> Result<()> {
+        let object = text(&manifest["metadata"]["name"]);
+        let name = format!("extensions.istio.io/wasmplugin/default.{object}");
+        let mut environment = json!({"key_values": {}, "host_env_keys": []});
+        for entry in items(&spec["vmConfig"]["env"]) {
+            let patch = match entry["valueFrom"] == "HOST" {
+                true => json!({"host_env_keys": [entry["name"]]}),
+                false => json!({"key_values": {text(&entry["name"]): entry["value"]}}),
+            };
+            environment = merge(environment, patch);
+        }
         let failure_policy = match spec["failStrategy"].as_str() {
             None | Some("FAIL_CLOSE") => "FAIL_CLOSED",
             Some(other) => other,
         };
         let config = json!({
-            "name": name,
+            "name": format!("default.{object}{suffix}"),
             "failure_policy": failure_policy,
             "configuration": typed("google.protobuf.StringValue", json!({"value": spec["pluginConfig"].to_string()})),
             "vm_config": {
                 "runtime": "envoy.wasm.runtime.v8",
                 "code": {"remote": {"http_uri": {"uri": spec["url"]}}},
-                "environment_variables": {"key_values": {"ISTIO_META_WASM_PLUGIN_RESOURCE_VERSION": self.revision.to_string()}},
+                "environment_variables": environment,
             },
         });
         self.add_extension(
             json!({"name": name, "typed_config": typed(WASM, json!({"config": config}))}),
         );
-        let phase = match spec["phase"].as_str() {
+        let phase = match manifest["spec"]["phase"].as_str() {
             Some("AUTHN") => 0,
             Some("AUTHZ") => 1,
             Some("STATS") | None => 2,
@@ -140,10 +172,11 @@ impl Istio {
         let value = patch["patch"]["value"].clone();
         match (text(&patch["applyTo"]), text(&patch["patch"]["operation"])) {
             ("EXTENSION_CONFIG", "ADD") => self.add_extension(value),
+            ("CLUSTER", "ADD") => self.clusters.push(value),
             ("LISTENER", "ADD") => self.listeners.push(on_a_free_port(value)),
             ("HTTP_FILTER", "INSERT_BEFORE") => {
                 let context = match self.workload {
-                    Workload::Sidecar => "SIDECAR_INBOUND",
+                    Workload::Sidecar | Workload::Passthrough => "SIDECAR_INBOUND",
                     Workload::Gateway => "GATEWAY",
                     Workload::Waypoint => bail!("a waypoint takes a WasmPlugin"),
                 };
@@ -168,8 +201,10 @@ impl Istio {
         discover_from_files(&mut listeners, extensions.path());
         let patterns: Vec<_> =
             self.stat_prefixes.iter().map(|prefix| json!({"prefix": prefix})).collect();
-        let bootstrap = json!({
-            "static_resources": {"listeners": listeners, "clusters": [self.cluster(upstream)]},
+        let clusters = [vec![self.cluster(upstream)], self.clusters.clone()].concat();
+        let mut bootstrap = json!({
+            "node": {"metadata": {"ISTIO_VERSION": "1.29.0"}},
+            "static_resources": {"listeners": listeners, "clusters": clusters},
             "deferred_stat_options": {"enable_deferred_creation_stats": true},
             "stats_config": {
                 "use_all_default_tags": false,
@@ -185,9 +220,12 @@ impl Istio {
                 "stats_matcher": {"inclusion_list": {"patterns": patterns}},
             },
         });
+        if self.workload == Workload::Waypoint {
+            bootstrap = behind_a_tunnel(bootstrap, self.chain.clone());
+        }
         let args = (self.bootstrap_override.iter())
             .flat_map(|json| ["--config-yaml".into(), json.clone()]);
-        Proxy::start(bootstrap, args.collect(), extensions).await
+        Proxy::start(bootstrap, args.collect(), self.container_env.clone(), extensions).await
     }
 
     /// Sends a running proxy these filters' configs, as when a manifest is applied again.
@@ -244,7 +282,10 @@ impl Istio {
             .filters(filters.concat())
             .route(cors_route(self.workload.cluster()))
             .with_manager(manager)
-            .with_chain(self.chain.clone())
+            .with_chain(match self.workload {
+                Workload::Waypoint => json!({}),
+                _ => self.chain.clone(),
+            })
             .into()
     }
 

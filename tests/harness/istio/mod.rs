@@ -5,6 +5,7 @@ mod callers;
 pub mod envoy_gateway;
 mod mesh;
 mod proxy;
+mod waypoint;
 
 pub use callers::{caller_path, callers};
 pub use mesh::{Istio, Workload};

@@ -26,6 +26,7 @@ impl Proxy {
     pub(crate) async fn start(
         bootstrap: Value,
         args: Vec<String>,
+        env: Vec<(String, String)>,
         extensions: TempDir,
     ) -> Result<Self> {
         let admin = Port::reserve()?;
@@ -35,7 +36,7 @@ impl Proxy {
             "static_resources": {"clusters": [cluster("prometheus_stats", admin.address())]},
         });
         let config = merge(common, bootstrap).to_string();
-        let envoy = Launch { config, admin, workers: 2, args, env: Vec::new() }.start().await?;
+        let envoy = Launch { config, admin, workers: 2, args, env }.start().await?;
         let client = Client::new(envoy.address(MAIN));
         Ok(Self { running: Running::new(envoy, STATUS), extensions, client })
     }

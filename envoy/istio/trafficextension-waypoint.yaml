@@ -1,0 +1,34 @@
+# wasmplugin-waypoint.yaml as a TrafficExtension, for Istio 1.30 or later. Apply only one of the two.
+apiVersion: extensions.istio.io/v1alpha1
+kind: TrafficExtension
+metadata:
+  name: tidegate-waypoint
+spec:
+  targetRefs:
+  - group: gateway.networking.k8s.io
+    kind: Gateway
+    name: waypoint
+  # After authentication and authorization, so that claims are verified.
+  phase: STATS
+  wasm:
+    url: oci://REGISTRY/tidegate:0.1.0
+    failStrategy: FAIL_OPEN
+    vmConfig:
+      # List the same variables in every Tidegate plugin: some Envoys give all of them those of the first.
+      env:
+      - {name: TIDEGATE_ON_BAD_CONFIG, value: serve}
+      - {name: TIDEGATE_SECRET, valueFrom: HOST}
+      - {name: TIDEGATE_REDIS_USERNAME, valueFrom: HOST}
+      - {name: TIDEGATE_REDIS_PASSWORD, valueFrom: HOST}
+    pluginConfig:
+      name: waypoint
+      exempt_paths: [/healthz, /readyz, /grpc.health.v1.Health/Check]
+      client:
+        key:
+        - jwt_claim: sub
+        - peer_identity: true
+        # For each client on each waypoint pod.
+        rate: 100
+        burst: 200
+        # Shared by every request that has neither a token nor an identity.
+        anonymous: {rate: 1000}

@@ -1,0 +1,112 @@
+//! What a plugin does with a config that it cannot accept.
+//!
+//! Plain Envoy is told so, and refuses to start or rejects the update. Under Istio that makes each
+//! new pod answer 500, and under Envoy Gateway it goes unseen. There the plugin stays in service,
+//! with the config that this proxy last ran or else with none, and reports a fault.
+
+use super::{election, naming};
+use crate::config::Config;
+use crate::host::{Host, MetricId, Seconds};
+use crate::store::{Key, Kind, Store};
+use crate::telemetry::Fault;
+use std::rc::Rc;
+
+/// `serve` or `refuse`. It overrules what the control plane would imply.
+const CHOICE_VARIABLE: &str = "TIDEGATE_ON_BAD_CONFIG";
+/// The name of the limiter that each plugin last ran.
+const LIMITER_OF_PLUGIN: Kind = Kind::new("limiter_of_plugin");
+/// A longer `name` is itself a mistake, and is kept out of metric names.
+const LONGEST_NAME: usize = 64;
+
+/// The fault is counted again this often, so that an alert on its increase lasts as long as it does.
+const REPORT_EVERY: Seconds = 1.0;
+
+pub struct RefusedConfig {
+    store: Store,
+    reported: Option<Seconds>,
+}
+
+impl RefusedConfig {
+    /// `None` if Envoy should be told to refuse `text`.
+    pub fn tolerate(host: &Rc<dyn Host>, text: &[u8], plugin_name: &str) -> Option<Self> {
+        if !must_serve(&**host) {
+            return None;
+        }
+        // The mistake may be in `name` itself, so the plugin's last limiter is a candidate too.
+        let shared = Store::process_wide(host.clone());
+        let last = String::from_utf8(shared.read_bytes(&limiter_key(&shared, plugin_name))).ok();
+        let stated = Config { name: stated_name(text), ..Config::default() };
+        let own = Store::new(host.clone(), &naming::limiter(host, &stated, plugin_name));
+        let last = last.map(|name| Store::new(host.clone(), &name));
+        let has_run = |store: &Store| !config_in_force(store).is_empty();
+        let store = last.filter(|last| has_run(last) && !has_run(&own)).unwrap_or(own);
+        Some(Self { store, reported: None })
+    }
+
+    /// The limiter's name and the text of its config, if this proxy has run one.
+    pub fn last_accepted(&self) -> Option<(&str, Vec<u8>)> {
+        let text = config_in_force(&self.store);
+        (!text.is_empty()).then_some((&self.store.telemetry.name, text))
+    }
+
+    pub fn tick(&mut self, now: Seconds) {
+        if self.reported.is_none_or(|reported| now - reported >= REPORT_EVERY) {
+            self.reported = Some(now);
+            self.store.telemetry.fault(Fault::ConfigRefused, "");
+            self.store.host.record(gauge(&self.store), 1);
+        }
+    }
+}
+
+impl Drop for RefusedConfig {
+    fn drop(&mut self) {
+        // The VM that Envoy configures only to test a config never ticks.
+        if self.reported.is_some() {
+            self.store.host.record(gauge(&self.store), 0);
+        }
+    }
+}
+
+/// Notes which limiter a plugin runs, for when its next config is refused.
+pub(super) fn note_accepted(store: &Store, plugin_name: &str) {
+    gauge(store);
+    let shared = Store::process_wide(store.host.clone());
+    shared.update_bytes(&limiter_key(&shared, plugin_name), &mut |name| {
+        *name = store.telemetry.name.clone().into();
+        true
+    });
+}
+
+fn must_serve(host: &dyn Host) -> bool {
+    match host.env(CHOICE_VARIABLE).unwrap_or_default().trim_ascii().to_ascii_lowercase().as_slice()
+    {
+        b"serve" => true,
+        b"refuse" => false,
+        _ => {
+            let istio = host.property(b"xds\0node\0metadata\0ISTIO_VERSION");
+            let vm_id = host.property(b"plugin_vm_id").unwrap_or_default();
+            istio.is_some() || vm_id.starts_with(b"envoyextensionpolicy/")
+        }
+    }
+}
+
+fn stated_name(text: &[u8]) -> Option<String> {
+    #[derive(serde::Deserialize)]
+    struct Named {
+        name: String,
+    }
+    let Named { name } = serde_json::from_slice(text).ok()?;
+    (name.len() <= LONGEST_NAME).then_some(name)
+}
+
+fn limiter_key(shared: &Store, plugin_name: &str) -> Key {
+    shared.key(&LIMITER_OF_PLUGIN, plugin_name.as_bytes())
+}
+
+fn config_in_force(store: &Store) -> Vec<u8> {
+    store.read_bytes(&election::config_key(store))
+}
+
+fn gauge(store: &Store) -> MetricId {
+    store.telemetry.gauge("config_refused")
+}
