@@ -190,6 +190,8 @@ impl Source {
             }
             Kind::Peer => {
                 let name = property(b"connection\0uri_san_peer_certificate")
+                    // An Istio waypoint ends mTLS on an earlier listener, which hands this on.
+                    .or_else(|| property(b"filter_state\0io.istio.peer_principal"))
                     .or_else(|| property(b"connection\0dns_san_peer_certificate"))
                     .or_else(|| property(b"connection\0subject_peer_certificate"));
                 keys.add(Key::new(name.unwrap_or_default()));
