@@ -2,7 +2,7 @@
 LAB := target/release/lab
 K6_SCRIPTS ?= $(addprefix load/,baseline.js noisy-neighbour.js spike.js degradation.js recovery.js)
 
-.PHONY: lab noop demo load scoreboard bench lint-load
+.PHONY: lab noop postgresql demo load scoreboard bench lint-load
 
 lab: rust
 	cargo build --locked --release -p tidegate-lab
@@ -12,6 +12,10 @@ noop: rust
 	@mkdir -p dist
 	cp target/$(WASM_TARGET)/module/tidegate_noop.wasm dist/noop.wasm
 
+postgresql:
+	@scripts/tool postgresql
+
+scoreboard: postgresql
 demo scoreboard: module envoy lab
 	@$(LAB) $@ $(ARGS)
 
@@ -22,8 +26,8 @@ load: module envoy lab
 	@scripts/tool k6
 	@$(LAB) k6 $(ARGS) $(K6_SCRIPTS)
 
-# The lab's own tests start a real Envoy, some with the module.
-test-core: envoy module
+# The lab's own tests start a real Envoy, some with the module, and PostgreSQL.
+test-core: envoy module postgresql
 
 lint: lint-load
 

@@ -1,9 +1,11 @@
 //! Keep-alive HTTP clients.
 
+use crate::server::{Body, boxed};
 use anyhow::Result;
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use futures_util::{StreamExt, stream};
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper::client::conn::{http1, http2};
 use hyper::header::{HOST, HeaderValue};
 use hyper::{HeaderMap, Response};
@@ -11,7 +13,9 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep_until};
 
 pub type Request = hyper::Request<Full<Bytes>>;
 
@@ -56,8 +60,8 @@ pub enum Protocol {
 }
 
 enum Sender {
-    Http1(http1::SendRequest<Full<Bytes>>),
-    Http2(http2::SendRequest<Full<Bytes>>),
+    Http1(http1::SendRequest<Body>),
+    Http2(http2::SendRequest<Body>),
 }
 
 /// One connection, and so one Envoy worker. Dropping it closes the connection.
@@ -87,7 +91,14 @@ impl Connection {
     }
 
     /// Returns as soon as the response headers arrive.
-    pub async fn begin(&mut self, mut request: Request) -> Result<Response<Incoming>> {
+    pub async fn begin(&mut self, request: Request) -> Result<Response<Incoming>> {
+        self.begin_streaming(request.map(boxed)).await
+    }
+
+    async fn begin_streaming(
+        &mut self,
+        mut request: hyper::Request<Body>,
+    ) -> Result<Response<Incoming>> {
         self.ready().await?;
         request.headers_mut().entry(HOST).or_insert(HeaderValue::from_static("localhost"));
         Ok(match &mut self.0 {
@@ -107,7 +118,11 @@ impl Connection {
     }
 
     pub async fn send(&mut self, request: Request) -> Result<Reply> {
-        let (head, body) = self.begin(request).await?.into_parts();
+        self.send_streaming(request.map(boxed)).await
+    }
+
+    async fn send_streaming(&mut self, request: hyper::Request<Body>) -> Result<Reply> {
+        let (head, body) = self.begin_streaming(request).await?.into_parts();
         let body = body.collect().await?;
         let trailers = body.trailers().cloned().unwrap_or_default();
         Ok(Reply {
@@ -161,6 +176,25 @@ impl Client {
         let mut connection = self.take().await?;
         let reply = connection.send(request).await?;
         self.put_back(connection);
+        Ok(reply)
+    }
+
+    /// Sends a body that lasts for `time`, as a client on a slow link does.
+    pub async fn upload(&self, request: Request, time: Duration) -> Result<Reply> {
+        let end = Instant::now() + time;
+        let slowly = |body| {
+            let last = stream::once(async move {
+                sleep_until(end).await;
+                Ok(Frame::data(Bytes::from_static(b"\n")))
+            });
+            StreamBody::new(BodyStream::new(boxed(body)).chain(last)).boxed_unsync()
+        };
+        let mut connection = self.take().await?;
+        let reply = connection.send_streaming(request.map(slowly)).await?;
+        // After an early answer the connection is still busy with the body.
+        if Instant::now() >= end {
+            self.put_back(connection);
+        }
         Ok(reply)
     }
 

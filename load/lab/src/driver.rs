@@ -1,13 +1,14 @@
 //! Sends a scenario's requests on schedule, whether or not earlier ones have been answered.
 
 use crate::upstream::{SERVED, script};
-use crate::{Client, Upstream, get};
+use crate::{Client, Protocol, Reply, Upstream, get};
 use anyhow::Result;
+use hyper::header::{CONTENT_TYPE, HeaderValue, TE};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tidegate_model::{
-    Attempt, CLIENT_HEADER, Outcome, Record, Request, Scenario, percentile, schedule,
+    Attempt, CLIENT_HEADER, Outcome, Record, Request, Scenario, grpc_status, percentile, schedule,
 };
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -30,6 +31,42 @@ impl From<SocketAddr> for Target {
     }
 }
 
+/// The service behind the proxies. It marks its answers with [`SERVED`].
+pub trait Backend {
+    fn address(&self) -> SocketAddr;
+
+    /// Plays the scenario's troubles, with its time zero now.
+    fn begin(&self, scenario: &Scenario, seed: u64);
+}
+
+impl Backend for Upstream {
+    fn address(&self) -> SocketAddr {
+        self.address()
+    }
+
+    fn begin(&self, scenario: &Scenario, seed: u64) {
+        self.play(scenario.pools.clone(), seed);
+    }
+}
+
+/// The clients of one address.
+#[derive(Clone)]
+struct Clients {
+    http1: Client,
+    grpc: Client,
+}
+
+impl Clients {
+    async fn connect(address: SocketAddr, scenario: &Scenario, count: usize) -> Result<Self> {
+        let open = |protocol, grpc| {
+            let used = scenario.rates(0.0).any(|(call, _)| call.grpc == grpc);
+            Client::speaking(address, protocol).connect(if used { count } else { 0 })
+        };
+        let http1 = open(Protocol::Http1, false).await?;
+        Ok(Self { http1, grpc: open(Protocol::Http2, true).await? })
+    }
+}
+
 /// One playing of a scenario. Clones share it, so one can watch while another drives.
 #[derive(Clone)]
 pub struct Run(Arc<Shared>);
@@ -38,8 +75,8 @@ struct Shared {
     scenario: Scenario,
     requests: Vec<Request>,
     /// Each target, repeated by its weight.
-    proxies: Vec<Client>,
-    direct: Client,
+    proxies: Vec<Clients>,
+    direct: Clients,
     origin: Instant,
     attempts: Mutex<Vec<Attempt>>,
 }
@@ -49,20 +86,18 @@ impl Run {
     pub async fn start(
         scenario: &Scenario,
         seed: u64,
-        upstream: &Upstream,
+        upstream: &dyn Backend,
         targets: &[Target],
     ) -> Result<Self> {
         let mut proxies = Vec::new();
         for target in targets {
-            proxies.extend(vec![
-                Client::new(target.address).connect(CONNECTIONS).await?;
-                target.weight
-            ]);
+            let clients = Clients::connect(target.address, scenario, CONNECTIONS).await?;
+            proxies.extend(vec![clients; target.weight]);
         }
         let scenario = Scenario { proxies: proxies.len(), ..scenario.clone() };
         let requests = schedule(&scenario, seed);
-        upstream.play(scenario.pools.clone(), seed);
-        let direct = Client::new(upstream.address());
+        let direct = Clients::connect(upstream.address(), &scenario, 0).await?;
+        upstream.begin(&scenario, seed);
         Ok(Self(Arc::new(Shared {
             scenario,
             requests,
@@ -121,18 +156,37 @@ impl Run {
         self.0.origin.elapsed().as_secs_f64()
     }
 
+    async fn send(&self, request: &Request) -> Result<Reply> {
+        let call = self.0.scenario.call(request);
+        let clients = request.proxy.map_or(&self.0.direct, |proxy| &self.0.proxies[proxy]);
+        let (id, job) = (request.id.to_string(), serde_json::to_string(&request.job)?);
+        let answer_with = format!("content-type: {}", call.response_type());
+        let fields = [(CLIENT_HEADER, &*id), (script::JOB, &job), (script::HEADER, &answer_with)];
+        let mut message = get(&call.path_for(request.path_seed), &fields);
+        *message.method_mut() = call.method().parse()?;
+        if let Some(value) = call.request_type() {
+            message.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(value));
+            *message.body_mut() = if call.grpc { script::EMPTY_GRPC_MESSAGE } else { b"{}" }.into();
+        }
+        if call.grpc {
+            message.headers_mut().insert(TE, HeaderValue::from_static("trailers"));
+        }
+        let client = if call.grpc { &clients.grpc } else { &clients.http1 };
+        match call.upload {
+            Some(_) => client.upload(message, Duration::from_secs_f64(request.upload)).await,
+            None => client.send(message).await,
+        }
+    }
+
     async fn pursue(self, index: usize) {
         let request = &self.0.requests[index];
         let group = &self.0.scenario.groups[request.group];
-        let client = request.proxy.map_or(&self.0.direct, |proxy| &self.0.proxies[proxy]);
-        let (id, job) = (request.id.to_string(), serde_json::json!(request.job).to_string());
-        let path = self.0.scenario.call(request).path_for(request.path_seed);
         for attempts in 1.. {
             let sent = self.now();
-            let reply = client.send(get(&path, &[(CLIENT_HEADER, &id), (script::JOB, &job)]));
-            let outcome = match timeout(Duration::from_secs_f64(request.patience), reply).await {
+            let patience = Duration::from_secs_f64(request.patience);
+            let outcome = match timeout(patience, self.send(request)).await {
                 Ok(Ok(reply)) if reply.headers.contains_key(SERVED) => {
-                    Outcome::Answered(reply.status())
+                    Outcome::Answered(status(&reply))
                 }
                 // Envoy's route timeout: the upstream did get the request.
                 Ok(Ok(reply)) if reply.status() == 504 => Outcome::TimedOut,
@@ -148,4 +202,12 @@ impl Run {
             sleep(Duration::from_secs_f64(gap)).await;
         }
     }
+}
+
+/// For gRPC, the HTTP status that its own stands for.
+fn status(reply: &Reply) -> u16 {
+    let Some(code) = reply.trailers.get("grpc-status").or(reply.headers.get("grpc-status")) else {
+        return reply.status();
+    };
+    [200, 500].into_iter().find(|&status| code == grpc_status(status)).unwrap_or(503)
 }

@@ -28,7 +28,7 @@ mod wait;
 pub use client::{Client, Connection, Protocol, Reply, Request, get};
 pub use envoy::{Envoy, Launch};
 pub use port::Port;
-pub use server::{Body, Server};
+pub use server::{Body, Server, whole};
 pub use upstream::Upstream;
 pub use wait::{PATIENCE, eventually};
 pub use {bytes, hyper, tidegate_model as model};

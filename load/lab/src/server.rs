@@ -3,9 +3,10 @@
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
-use hyper::{Request, Response};
+use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -14,6 +15,17 @@ use tokio::net::TcpSocket;
 use tokio::sync::oneshot;
 
 pub type Body = UnsyncBoxBody<Bytes, anyhow::Error>;
+
+pub(crate) fn boxed(body: Full<Bytes>) -> Body {
+    body.map_err(anyhow::Error::from).boxed_unsync()
+}
+
+/// A response whose body is all there.
+pub fn whole(status: StatusCode, body: impl Into<Bytes>) -> Response<Body> {
+    let mut response = Response::new(boxed(Full::new(body.into())));
+    *response.status_mut() = status;
+    response
+}
 
 /// Envoy opens a connection for each request in flight, hundreds at once in an overload.
 const BACKLOG: u32 = 4096;

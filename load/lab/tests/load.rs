@@ -4,7 +4,9 @@ use anyhow::Result;
 use std::time::{Duration, Instant};
 use tidegate_lab::config::{self, Bootstrap, Listener, MAIN};
 use tidegate_lab::driver::{Run, Target};
-use tidegate_lab::model::{Curve, Group, Outcome, Retries, Role, Scenario, catalog};
+use tidegate_lab::model::{
+    Body, Call, Cancels, Curve, Group, Outcome, Retries, Role, Scenario, Time, catalog,
+};
 use tidegate_lab::upstream::{Settings, script};
 use tidegate_lab::{Client, Server, Upstream, eventually, get};
 
@@ -80,5 +82,41 @@ async fn the_driver_divides_by_weight_and_retries_rejections() -> Result<()> {
     assert_eq!(served as u64, upstream.received());
     assert_eq!(count(Outcome::Rejected), 2 * (sent - served));
     assert!((0.68..0.82).contains(&(served as f64 / sent as f64)), "{served} of {sent}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_driver_plays_uploads_streams_cancels_and_grpc_through_envoy() -> Result<()> {
+    let (brief, long) = (Time::exactly(0.01), Time::exactly(0.3));
+    let plain = Call::new("/things/{slug}", brief).on(0);
+    let cancels = Some(Cancels { share: 1.0, after: brief });
+    let cases = [
+        (Call { upload: Some(long), ..plain.clone() }, Outcome::Answered(200)),
+        (Call { body: Body::Trailing(long), ..plain.clone() }, Outcome::Answered(200)),
+        (Call { body: Body::Generated, time: long, ..plain.clone() }, Outcome::Answered(200)),
+        (Call { grpc: true, body: Body::Trailing(long), ..plain.clone() }, Outcome::Answered(200)),
+        (Call { grpc: true, error_share: 1.0, ..plain.clone() }, Outcome::Answered(500)),
+        (Call { cancels, time: Time::exactly(30.0), pool: None, ..plain }, Outcome::TimedOut),
+    ];
+    let calls = cases.iter().map(|case| case.0.clone()).collect();
+    let group = Group { calls, timeout: 60.0, ..Group::new(Role::Quiet, 1, Curve::flat(60.0)) };
+    let scenario =
+        Scenario { duration: 1.0, groups: vec![group], ..catalog::named("shop").unwrap() };
+    let upstream = Upstream::instant()?;
+    let cluster = config::either_protocol_cluster(config::UPSTREAM, upstream.address());
+    let envoy = Bootstrap::default().listener(Listener::proxy([])).cluster(cluster).start().await?;
+    let run = Run::start(&scenario, 1, &upstream, &[envoy.address(MAIN).into()]).await?;
+    run.drive().await;
+
+    assert!((0..cases.len()).all(|call| run.requests().iter().any(|it| it.call == call)));
+    for attempt in run.attempts() {
+        let request = &run.requests()[attempt.request];
+        assert_eq!(attempt.outcome, cases[request.call].1, "{request:?}");
+        assert!(
+            request.cancelled || attempt.ended - attempt.sent >= request.unloaded,
+            "{request:?}"
+        );
+    }
+    assert!(envoy.stat("cluster.upstream.upstream_cx_http2_total").await? > Some(0));
     Ok(())
 }

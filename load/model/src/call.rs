@@ -176,6 +176,18 @@ impl Call {
     }
 }
 
+/// The `grpc-status` that stands for one of the upstream's HTTP statuses.
+pub fn grpc_status(status: u16) -> &'static str {
+    const OK: &str = "0";
+    const INTERNAL: &str = "13";
+    const UNAVAILABLE: &str = "14";
+    match status {
+        200 => OK,
+        503 => UNAVAILABLE,
+        _ => INTERNAL,
+    }
+}
+
 const WORDS: [&str; 24] = [
     "amber", "birch", "cedar", "delta", "ember", "fern", "grove", "harbor", "iris", "jade", "kelp",
     "lunar", "maple", "north", "olive", "pearl", "quartz", "river", "slate", "tulip", "umber",

@@ -17,7 +17,7 @@ mod target;
 mod timing;
 mod upstream;
 
-pub use call::{Body, Call, Cancels, Job, Time};
+pub use call::{Body, Call, Cancels, Job, Time, grpc_status};
 pub use curve::Curve;
 pub use pool::{Order, Phase, Pool, RateLimit};
 pub use record::{Attempt, Outcome, Record, Step, percentile};

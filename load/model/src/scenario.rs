@@ -28,7 +28,9 @@ pub struct Scenario {
 impl Scenario {
     /// The same load for a limiter that is told only how to tell clients apart.
     pub fn without_numbers(self) -> Self {
-        Self { numbers: None, ..self }
+        // With no `latency_p95` it is not held to one.
+        let target = if self.target == Target::Standard { Target::Lost(0.03) } else { self.target };
+        Self { numbers: None, target, ..self }
     }
 
     pub fn is_healthy(&self) -> bool {

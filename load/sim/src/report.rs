@@ -65,7 +65,7 @@ pub fn table(out: &mut impl Write, mut rows: Vec<Row>, top: usize) -> Result<()>
     for row in rows.iter().take(top) {
         let Row { scenario, seed, score, reference } = row;
         let verdict = if row.meets_target() { "ok" } else { "MISS" };
-        write!(out, "{:<20} {seed:>4} {verdict:<4}{:>6.1}", scenario.name, row.ratio())?;
+        write!(out, "{:<20} {seed:>4} {verdict:<4}{:>6.1}", scenario.name, row.ratio().min(999.0))?;
         let [lost, least, excess, quiet, least_quiet, refused] = [
             score.lost,
             reference.lost,

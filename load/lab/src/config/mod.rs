@@ -56,8 +56,18 @@ pub fn cluster(name: &str, address: SocketAddr) -> Value {
 
 /// A static h2c cluster, as gRPC needs.
 pub fn http2_cluster(name: &str, address: SocketAddr) -> Value {
+    speaking(name, address, json!({"explicit_http_config": {"http2_protocol_options": {}}}))
+}
+
+/// A static cluster that speaks to the upstream as each client spoke to Envoy.
+pub fn either_protocol_cluster(name: &str, address: SocketAddr) -> Value {
+    let both = json!({"http_protocol_options": {}, "http2_protocol_options": {}});
+    speaking(name, address, json!({"use_downstream_protocol_config": both}))
+}
+
+fn speaking(name: &str, address: SocketAddr, options: Value) -> Value {
     const OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
-    let options = typed(OPTIONS, json!({"explicit_http_config": {"http2_protocol_options": {}}}));
+    let options = typed(OPTIONS, options);
     merge(cluster(name, address), json!({"typed_extension_protocol_options": {OPTIONS: options}}))
 }
 

@@ -6,11 +6,10 @@ mod workers;
 
 pub use settings::Settings;
 
-use crate::{Body, Server};
+use crate::{Body, Server, whole};
 use anyhow::{Result, ensure};
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http_body_util::{BodyExt, Full, Limited, StreamBody};
+use http_body_util::{BodyExt, Limited, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::header::{CONNECTION, HeaderValue, UPGRADE};
 use hyper::{Method, Request, Response, StatusCode};
@@ -161,6 +160,9 @@ async fn answer(state: Arc<State>, mut request: Request<Incoming>) -> Result<Res
         status = answer.next().await?.try_into()?;
         let lasts = script.job.is_some_and(|job| job.body != tidegate_model::Body::Whole);
         unfinished = lasts.then_some(answer);
+        if script.job.is_some() && script.is_grpc() {
+            script.end_grpc(std::mem::take(&mut status));
+        }
         script.headers.insert(SERVED, HeaderValue::from_static("1"));
     }
     state.pass(&script, Phase::Headers, script.hold).await?;
@@ -183,13 +185,6 @@ async fn answer(state: Arc<State>, mut request: Request<Incoming>) -> Result<Res
         *response.body_mut() = StreamBody::new(frames).boxed_unsync();
     }
     Ok(response)
-}
-
-fn whole(status: StatusCode, body: impl Into<Bytes>) -> Response<Body> {
-    let mut response =
-        Response::new(Full::new(body.into()).map_err(anyhow::Error::from).boxed_unsync());
-    *response.status_mut() = status;
-    response
 }
 
 fn upgrade(request: Request<Incoming>, protocol: HeaderValue) -> Response<Body> {

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result};
 use hyper::StatusCode;
-use hyper::header::{HeaderMap, HeaderName};
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use std::time::Duration;
-use tidegate_model::Job;
+use tidegate_model::{Job, grpc_status};
 
 /// Answer with this status, using no worker.
 pub const STATUS: &str = "x-lab-status";
@@ -24,6 +24,8 @@ pub const TRAILER: &str = "x-lab-trailer";
 pub const ECHO: &str = "x-lab-echo";
 /// What the workers do with the request: a [`Job`] as JSON.
 pub const JOB: &str = "x-lab-job";
+
+pub const EMPTY_GRPC_MESSAGE: &[u8] = &[0; 5];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Phase {
@@ -60,6 +62,20 @@ impl Script {
 
     pub fn needs_worker(&self) -> bool {
         self.status.is_none() && self.hold.is_none()
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        self.headers.get(CONTENT_TYPE).is_some_and(|value| value == "application/grpc")
+    }
+
+    /// Gives `status` as gRPC does: in the trailers after one empty message, or alone if it failed.
+    pub fn end_grpc(&mut self, status: StatusCode) {
+        let (fields, body) = match status {
+            StatusCode::OK => (&mut self.trailers, EMPTY_GRPC_MESSAGE),
+            _ => (&mut self.headers, &[][..]),
+        };
+        fields.insert("grpc-status", HeaderValue::from_static(grpc_status(status.as_u16())));
+        self.body = body.to_vec();
     }
 
     /// Whether anything happens after the response headers other than a plain body.

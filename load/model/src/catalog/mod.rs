@@ -3,6 +3,7 @@
 mod further;
 mod healthy;
 mod mixed;
+mod postgres;
 mod services;
 mod standard;
 mod world;
@@ -10,6 +11,7 @@ mod world;
 pub use further::further;
 pub use healthy::healthy;
 pub use mixed::mixed;
+pub use postgres::postgres;
 pub use standard::standard;
 pub use world::world;
 
@@ -19,7 +21,7 @@ use crate::{
 use std::ops::Range;
 
 pub fn all() -> Vec<Scenario> {
-    [standard(), further(), healthy(), mixed()].concat()
+    [standard(), further(), healthy(), mixed(), postgres()].concat()
 }
 
 /// A group by the name of its function, one named scenario, or `world-N`.
@@ -31,6 +33,7 @@ pub fn select(name: &str) -> Result<Vec<Scenario>, String> {
         "further" => further(),
         "healthy" => healthy(),
         "mixed" => mixed(),
+        "postgres" => postgres(),
         _ => vec![named(name).or_else(numbered).ok_or_else(|| {
             let names: Vec<_> = all().into_iter().map(|scenario| scenario.name).collect();
             format!("the named scenarios are {}", names.join(", "))

@@ -6,19 +6,25 @@ use std::ops::Range;
 use tidegate_lab::config::MAIN;
 use tidegate_lab::driver::Run;
 use tidegate_lab::model::{
-    Attempt, Curve, Group, Outcome, Pool, Role, Scenario, catalog, percentile,
+    Attempt, Call, Curve, Group, Outcome, Pool, Role, Scenario, Time, catalog, percentile,
 };
 use tidegate_lab::shipped::{STATUS, Shipped};
 use tidegate_lab::{Envoy, Upstream};
 
-const NOISY: Range<f64> = 8.0..20.0;
-const SLOW: Range<f64> = 24.0..42.0;
-const END: f64 = 56.0;
+const NOISY: Range<f64> = 8.0..16.0;
+const COSTLY: Range<f64> = 20.0..34.0;
+const SLOW: Range<f64> = 40.0..54.0;
+const END: f64 = 64.0;
 
-const ACTS: [(f64, &str); 5] = [
+const ACTS: [(f64, &str); 7] = [
     (0.0, "Calm: 6 heavy and 30 quiet clients ask for 390 requests a second."),
     (NOISY.start, "Noisy client: one more sends 1,000 a second, against a quota of 50."),
     (NOISY.end, "The noisy client leaves."),
+    (
+        COSTLY.start,
+        "Costly client: within its quota, it asks for 40 reports a second at 300 ms each.",
+    ),
+    (COSTLY.end, "The costly client leaves."),
     (SLOW.start, "Slowdown: requests take three times as long, so capacity falls to 200."),
     (SLOW.end, "Recovery: the upstream is healthy again."),
 ];
@@ -62,6 +68,9 @@ fn story() -> Scenario {
     let phase = |time| scenario.pools[0].at(time);
     scenario.pools[0] = Pool::pulse(phase(0.0), phase(scenario.disturbed.start), &SLOW);
     scenario.groups.push(Group::new(Role::Heavy, 1, Curve::pulse(0.0, 1000.0, &NOISY)));
+    let calls = vec![Call::new("/reports/{id}", Time::around(0.3)).on(0).unscored()];
+    let costly = Group::new(Role::Heavy, 1, Curve::pulse(0.0, 40.0, &COSTLY));
+    scenario.groups.push(Group { calls, timeout: 2.0, ..costly });
     Scenario { duration: END, disturbed: SLOW, ..scenario }
 }
 
@@ -78,6 +87,7 @@ async fn narrate(scenario: &Scenario, run: &Run, envoy: &Envoy) -> Result<()> {
                     "served",
                     "rejected",
                     "timed out",
+                    "reports",
                     "p95",
                     "quiet ok",
                 ]
@@ -92,9 +102,12 @@ async fn narrate(scenario: &Scenario, run: &Run, envoy: &Envoy) -> Result<()> {
             attempts.iter().filter(|attempt| attempt.outcome == outcome).count().to_string()
         };
         let latency = |attempt: &Attempt| attempt.ended - attempt.sent;
+        let is_report = |attempt: &Attempt| !scenario.call(&run.requests()[attempt.request]).scored;
+        let reports =
+            attempts.iter().filter(|it| is_report(it) && it.outcome == Outcome::Answered(200));
         let mut latencies: Vec<_> = attempts
             .iter()
-            .filter(|attempt| attempt.outcome != Outcome::Rejected)
+            .filter(|attempt| attempt.outcome != Outcome::Rejected && !is_report(attempt))
             .map(latency)
             .collect();
         let quiet = attempts.iter().filter(|attempt| {
@@ -116,6 +129,7 @@ async fn narrate(scenario: &Scenario, run: &Run, envoy: &Envoy) -> Result<()> {
             count(Outcome::Answered(200)),
             count(Outcome::Rejected),
             count(Outcome::TimedOut),
+            reports.count().to_string(),
             or_dash(percentile(&mut latencies, 0.95), milliseconds),
             percent(quiet_ok.count() as f64 / quiet.count().max(1) as f64),
         ]);
@@ -123,6 +137,6 @@ async fn narrate(scenario: &Scenario, run: &Run, envoy: &Envoy) -> Result<()> {
     Ok(())
 }
 
-fn print_row(cells: [String; 9]) {
+fn print_row(cells: [String; 10]) {
     println!("{}", cells.map(|cell| format!("{cell:>10}")).concat());
 }

@@ -6,6 +6,7 @@ mod k6;
 mod native;
 mod output;
 mod scoreboard;
+mod shop;
 
 use anyhow::{Result, bail};
 use clap::Parser;
@@ -25,11 +26,11 @@ enum Command {
         #[arg(long, default_value = "127.0.0.1:8081")]
         control: SocketAddr,
     },
-    /// Play calm, a noisy client, a slowdown and recovery through envoy/envoy.yaml
+    /// Play calm, a noisy client, a costly client, a slowdown and recovery through envoy/envoy.yaml
     Demo(demo::Args),
     /// Run k6 scripts, each against a fresh Envoy and upstream
     K6(k6::Args),
-    /// Score Tidegate and Envoy's own filters in overloads
+    /// Score Tidegate and Envoy's own filters, in overloads and on healthy services
     Scoreboard(scoreboard::Args),
     /// Redraw the table and the HTML report from saved scoreboard runs
     Report(scoreboard::Selection),

@@ -15,13 +15,17 @@ td:first-child,th:first-child{text-align:left}\
 dl{display:grid;grid-template-columns:max-content auto;gap:.1em 1em}dt{font-weight:600}dd{margin:0}\
 svg{max-width:100%;height:auto}.doubt{color:#b3261e}";
 
-const MEANINGS: [&str; 10] = [
+const MEANINGS: [&str; 14] = [
+    "Whether Tidegate met the scenario's target.",
     "The part of the clients' max-min fair shares of true capacity that was not answered in time.",
+    "Lost by a simulated limiter that is told each pool's size and users, on the same requests.",
     "The part of the quiet clients' requests that was not answered in time.",
+    "The same for that reference.",
+    "The part of all attempts in the run that the proxy refused.",
     "Quiet failed, counted only while a client's fair share covered all it asked for.",
     "The part of unscored calls, such as long polls, that the proxy refused.",
     "Latency of admitted requests. A timeout counts as its length.",
-    "The upstream's p95 with no queue, at its slowest.",
+    "The upstream's p95 with no queue.",
     "Requests a second answered 200 in time, over all clients.",
     "From the start of the disturbance until p95 stays in time.",
     "From the end of the disturbance until 95% of demand is served in every second.",
@@ -37,8 +41,7 @@ pub fn page(scenarios: &[Scenario], runs: &[Scored]) -> Result<String> {
         }
     }
     let setups: BTreeSet<_> = runs.iter().map(|run| run.setup).collect();
-    let builds: BTreeSet<_> =
-        runs.iter().map(|run| format!("{}, seed {}", run.build, run.seed)).collect();
+    let builds: BTreeSet<_> = runs.iter().map(|run| &run.build).collect();
     let page = html! {
         (DOCTYPE)
         meta charset="utf-8";
@@ -60,7 +63,7 @@ pub fn page(scenarios: &[Scenario], runs: &[Scored]) -> Result<String> {
         }
         h2 { "Set-ups" }
         dl { @for setup in &setups { dt { (setup.name()) } dd { (setup.about()) } } }
-        p { "Envoy's filters each have per-client local_ratelimit buckets in front. Runs in this report:" }
+        p { "Where a scenario has quotas, Envoy's filters each have per-client local_ratelimit buckets in front. Each row is the worst of its seeds. Builds in this report:" }
         ul { @for build in &builds { li { (build) } } }
         h2 { "Columns" }
         dl { @for (column, meaning) in Scored::COLUMNS[2..].iter().zip(MEANINGS) { dt { (column) } dd { (meaning) } } }

@@ -5,7 +5,8 @@ mod html;
 mod result;
 mod setup;
 
-use crate::output::{percent, pick, table};
+use crate::output::{percent, table};
+use crate::shop::Shop;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use futures_util::future::try_join_all;
@@ -13,18 +14,19 @@ use futures_util::{StreamExt, stream};
 use result::{STEP, Scored};
 use setup::Setup;
 use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use tidegate_lab::config::{MAIN, Plugin};
-use tidegate_lab::driver::Run;
+use tidegate_lab::driver::{Backend, Run};
 use tidegate_lab::model::{Scenario, catalog};
 use tidegate_lab::{Envoy, Upstream};
 
 #[derive(clap::Args)]
 pub struct Selection {
-    /// Scenario names, or `all` [default: the nine standard ones]
-    #[arg(long, value_delimiter = ',')]
-    scenario: Vec<String>,
-    /// [default: all]
+    /// Scenario names, world-N, or groups: postgres, mixed, healthy, standard, further, all
+    #[arg(long, value_delimiter = ',', value_parser = catalog::select, default_value = "postgres,mixed,healthy,standard")]
+    scenario: Vec<Vec<Scenario>>,
+    /// [default: those that suit each scenario]
     #[arg(long, value_delimiter = ',')]
     setup: Vec<Setup>,
     /// Holds one JSON file for each run, and report.html
@@ -39,8 +41,12 @@ pub struct Args {
     /// Runs at once. Each needs up to a quarter of a core
     #[arg(long, default_value = "2")]
     jobs: std::num::NonZeroUsize,
+    /// The first seed
     #[arg(long, default_value_t = 1)]
-    seed: u64,
+    seed: u32,
+    /// Play each run with this many seeds, and keep the worst
+    #[arg(long, default_value = "1")]
+    seeds: std::num::NonZeroU32,
 }
 
 #[derive(clap::Args)]
@@ -53,16 +59,16 @@ pub struct ChartArgs {
 }
 
 impl Selection {
-    fn scenarios(&self) -> Result<Vec<Scenario>> {
-        match self.scenario.as_slice() {
-            [] => Ok(catalog::standard()),
-            [only] if only == "all" => Ok(catalog::all()),
-            names => pick(&catalog::all(), names, |scenario| &scenario.name),
-        }
+    fn scenarios(&self) -> Vec<Scenario> {
+        self.scenario.concat()
     }
 
-    fn setups(&self) -> &[Setup] {
-        if self.setup.is_empty() { Setup::value_variants() } else { &self.setup }
+    fn setups<'a>(&'a self, default: &'a [Setup]) -> &'a [Setup] {
+        if self.setup.is_empty() { default } else { &self.setup }
+    }
+
+    fn selected(&self) -> Result<Vec<Scored>> {
+        self.saved(&self.scenarios(), self.setups(Setup::value_variants()))
     }
 
     fn saved(&self, scenarios: &[Scenario], setups: &[Setup]) -> Result<Vec<Scored>> {
@@ -87,21 +93,28 @@ fn pairs<'a>(
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let Args { selection, jobs, seed } = args;
-    let scenarios = selection.scenarios()?;
-    let plan: Vec<_> = pairs(&scenarios, selection.setups()).collect();
-    let seconds: f64 = plan.iter().map(|(scenario, _)| scenario.duration + 2.0).sum();
+    let Args { selection, jobs, seed, seeds } = args;
+    let scenarios = selection.scenarios();
+    let mut plan = Vec::new();
+    for seed in (u64::from(seed)..).take(seeds.get() as usize) {
+        for scenario in &scenarios {
+            let setups = selection.setups(Setup::usual(scenario));
+            plan.extend(setups.iter().map(|&setup| (scenario, setup, seed)));
+        }
+    }
+    let seconds: f64 = plan.iter().map(|(scenario, ..)| scenario.duration + 4.0).sum();
     let total = plan.len();
     eprintln!(
         "{total} runs, {jobs} at a time: about {:.0} min",
         (seconds / jobs.get().min(total) as f64 / 60.0).ceil()
     );
-    let play = async |(scenario, setup): (&Scenario, Setup)| {
-        play(&setup.adapt(scenario.clone()), setup, seed)
+    let play = async |(scenario, setup, seed): (&Scenario, Setup, u64)| {
+        play(setup.adapt(scenario.clone()), setup, seed)
             .await
             .with_context(|| format!("{} with {}", scenario.name, setup.name()))
     };
     let mut failures = Vec::new();
+    let mut worst = BTreeMap::new();
     let mut finished = stream::iter(plan).map(play).buffer_unordered(jobs.get()).enumerate();
     while let Some((index, scored)) = finished.next().await {
         // One bad run should not throw away the half hour still to come.
@@ -113,14 +126,19 @@ pub async fn run(args: Args) -> Result<()> {
                 continue;
             }
         };
-        scored.save(&selection.results)?;
+        let (name, setup) = (scored.scenario.clone(), scored.setup);
+        let [lost, refused] = [scored.lost, scored.refused].map(percent);
         eprintln!(
-            "[{}/{total}] {} with {}: lost {}",
+            "[{}/{total}] {name} with {}, seed {}: lost {lost}, refused {refused}",
             index + 1,
-            scored.scenario,
-            scored.setup.name(),
-            percent(scored.lost)
+            setup.name(),
+            scored.seed
         );
+        let run = (name, setup);
+        if worst.get(&run).is_none_or(|worst| scored.is_worse_than(worst)) {
+            scored.save(&selection.results)?;
+            worst.insert(run, scored);
+        }
     }
     ensure!(
         failures.is_empty(),
@@ -130,8 +148,21 @@ pub async fn run(args: Args) -> Result<()> {
     report(&selection)
 }
 
-async fn play(scenario: &Scenario, setup: Setup, seed: u64) -> Result<Scored> {
-    let upstream = Upstream::instant()?;
+async fn play(scenario: Scenario, setup: Setup, seed: u64) -> Result<Scored> {
+    if catalog::postgres().iter().all(|real| real.name != scenario.name) {
+        return play_against(Upstream::instant()?, &scenario, setup, seed).await;
+    }
+    let shop = Shop::start(&scenario).await?;
+    let scenario = shop.calibrate(scenario).await?;
+    play_against(shop, &scenario, setup, seed).await
+}
+
+async fn play_against(
+    upstream: impl Backend + Send + 'static,
+    scenario: &Scenario,
+    setup: Setup,
+    seed: u64,
+) -> Result<Scored> {
     let start = |_| setup.bootstrap(scenario, upstream.address()).start();
     let envoys = try_join_all((0..scenario.proxies).map(start)).await?;
     let build = build(&envoys[0], setup).await?;
@@ -175,12 +206,14 @@ async fn build(envoy: &Envoy, setup: Setup) -> Result<String> {
 
 /// Prints the selected runs, and writes every saved one to the HTML report.
 pub fn report(selection: &Selection) -> Result<()> {
-    let runs = selection.saved(&selection.scenarios()?, selection.setups())?;
+    let runs = selection.selected()?;
     println!("{}", table(Scored::COLUMNS, 2, runs.iter().map(Scored::row)));
     for doubt in runs.iter().filter_map(Scored::doubt) {
         println!("warning: {doubt}");
     }
-    let scenarios = catalog::all();
+    let mut scenarios = catalog::all();
+    scenarios
+        .extend(selection.scenarios().into_iter().filter(|it| catalog::named(&it.name).is_none()));
     let path = selection.results.join("report.html");
     std::fs::write(
         &path,
@@ -191,9 +224,8 @@ pub fn report(selection: &Selection) -> Result<()> {
 }
 
 pub fn chart(args: &ChartArgs) -> Result<()> {
-    let scenarios = args.selection.scenarios()?;
-    ensure!(scenarios.len() == 1, "name one scenario with --scenario");
-    let runs = args.selection.saved(&scenarios, args.selection.setups())?;
+    ensure!(args.selection.scenarios().len() == 1, "name one scenario with --scenario");
+    let runs = args.selection.selected()?;
     let runs: Vec<_> = runs.iter().collect();
     Ok(std::fs::write(&args.output, chart::svg(&runs, runs.len())?)?)
 }

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use tidegate_lab::driver::Run;
 use tidegate_lab::model::{Record, Role, Scenario, Step};
+use tidegate_sim::Trial;
 
 /// Seconds between the points of a timeline.
 pub const STEP: f64 = 0.5;
@@ -20,7 +21,13 @@ pub struct Scored {
     pub setup: Setup,
     /// The Envoy and the module that were run.
     pub build: String,
+    /// The worst of the seeds played.
     pub seed: u64,
+    /// See `Target::ratio`.
+    pub target_ratio: f64,
+    pub reference_lost: f64,
+    pub reference_quiet_failed: f64,
+    pub refused: f64,
     pub disturbed: Range<f64>,
     pub in_time: f64,
     pub lost: f64,
@@ -51,11 +58,15 @@ pub struct Point {
 }
 
 impl Scored {
-    pub const COLUMNS: [&str; 12] = [
+    pub const COLUMNS: [&str; 16] = [
         "scenario",
         "set-up",
+        "target",
         "lost",
+        "ref. lost",
         "quiet failed",
+        "ref. quiet",
+        "refused",
         "if covered",
         "unscored rejected",
         "p95",
@@ -77,6 +88,7 @@ impl Scored {
     ) -> Self {
         let record = run.record();
         let score = record.score();
+        let reference = Trial::new(scenario.clone(), seed).reference();
         let finite = |time: f64| time.is_finite().then_some(time);
         let timeline =
             record.timeline(STEP).into_iter().zip(ceilings).zip(quiet_timeline(scenario, run)).map(
@@ -95,6 +107,10 @@ impl Scored {
             setup,
             build,
             seed,
+            target_ratio: scenario.target.ratio(&score, &reference),
+            reference_lost: reference.lost,
+            reference_quiet_failed: reference.quiet_failed,
+            refused: score.refused,
             disturbed: scenario.disturbed.clone(),
             in_time: scenario.scoring.in_time,
             lost: score.lost,
@@ -113,13 +129,18 @@ impl Scored {
         }
     }
 
-    pub fn row(&self) -> [String; 12] {
+    pub fn row(&self) -> [String; 16] {
+        let verdict = if self.target_ratio <= 1.0 { "met" } else { "MISSED" };
         let time = |time: Option<f64>| time.map_or("never".into(), |time| format!("{time:.2} s"));
         [
             self.scenario.clone(),
             self.setup.name(),
+            or_dash(self.setup.has_targets().then_some(verdict), String::from),
             percent(self.lost),
+            percent(self.reference_lost),
             percent(self.quiet_failed),
+            percent(self.reference_quiet_failed),
+            format!("{:.2}%", self.refused * 100.0),
             percent(self.quiet_failed_when_covered),
             percent(self.unscored_rejected),
             or_dash(self.p95, milliseconds),
@@ -129,6 +150,11 @@ impl Scored {
             time(self.service_recovery),
             or_dash(self.swing, percent),
         ]
+    }
+
+    pub fn is_worse_than(&self, other: &Self) -> bool {
+        let badness = |it: &Self| if it.setup.has_targets() { it.target_ratio } else { it.lost };
+        badness(self) > badness(other)
     }
 
     /// Why these figures should not be trusted, if they should not.

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use std::net::SocketAddr;
 use tidegate_lab::config::{
-    ADMIN_CLUSTER, Bootstrap, Listener, MAIN, Plugin, UPSTREAM, cluster, http_filter, merge, route,
+    ADMIN_CLUSTER, Bootstrap, Listener, MAIN, Plugin, UPSTREAM, either_protocol_cluster,
+    http_filter, merge, route,
 };
 use tidegate_lab::model::{Call, Scenario};
 
@@ -41,7 +42,12 @@ pub enum Setup {
     AdaptiveFixed,
     /// Envoy's circuit breaker on requests in flight
     Breaker,
+    /// No limiter
+    Unprotected,
 }
+
+/// The peers of a mixed service are given the numbers of the like-request upstream.
+const USUAL_WORKERS: usize = 12;
 
 impl Setup {
     pub fn name(self) -> String {
@@ -60,6 +66,32 @@ impl Setup {
         self <= Self::Step
     }
 
+    /// Whether the scenarios' targets are meant for it.
+    pub fn has_targets(self) -> bool {
+        self < Self::Step
+    }
+
+    /// The set-ups that a scenario is played through unless others are named.
+    pub fn usual(scenario: &Scenario) -> &'static [Self] {
+        use Setup::*;
+        match (scenario.scoring.mixed, scenario.is_healthy()) {
+            (true, true) => &[NoNumbers],
+            (true, false) => &[NoNumbers, AdaptiveMeasured, AdaptiveFixed, Breaker],
+            (false, _) => &[
+                Auto,
+                AutoNoService,
+                NoNumbers,
+                NoNumbersNoService,
+                Step,
+                Static,
+                AdmissionControl,
+                AdaptiveMeasured,
+                AdaptiveFixed,
+                Breaker,
+            ],
+        }
+    }
+
     /// The scenario as this set-up knows it. With no quota configured, the oracle applies none.
     pub fn adapt(self, scenario: Scenario) -> Scenario {
         match self {
@@ -69,7 +101,13 @@ impl Setup {
     }
 
     pub fn bootstrap(self, scenario: &Scenario, upstream: SocketAddr) -> Bootstrap {
-        let proxy = |filters: Vec<Value>| Bootstrap::proxy(upstream, filters);
+        let in_front = |listener: Listener, patch| {
+            // Envoy's default timeout of 15 s would cut streams short.
+            let rest = merge(route("/", UPSTREAM), json!({"route": {"timeout": "0s"}}));
+            let cluster = merge(either_protocol_cluster(UPSTREAM, upstream), patch);
+            Bootstrap::default().listener(listener.route(rest)).cluster(cluster)
+        };
+        let proxy = |filters: Vec<Value>| in_front(Listener::new(MAIN).filters(filters), json!({}));
         let tidegate =
             |patch| proxy(vec![Plugin::tidegate(merge(scenario.limiter_config(), patch)).filter()]);
         let watching = |policy| {
@@ -77,7 +115,8 @@ impl Setup {
         };
         let capacity = scenario.capacity(&(0.0..1.0));
         let proxies = scenario.proxies as f64;
-        let workers = scenario.workers().div_ceil(scenario.proxies);
+        let workers = if scenario.scoring.mixed { USUAL_WORKERS } else { scenario.workers() };
+        let workers = workers.div_ceil(scenario.proxies);
         let quotas = || local_ratelimit(scenario, bucket(1e6, 1_000_000));
         let fixed_rate = || local_ratelimit(scenario, bucket(0.95 * capacity / proxies, 100));
         let bootstrap = match self {
@@ -91,9 +130,8 @@ impl Setup {
                 let timeout = json!({"route": {"timeout": seconds(scenario.scoring.in_time)}});
                 let listener = Listener::new(MAIN)
                     .filters([fixed_rate(), admission_control()])
-                    .route(merge(route(Call::USUAL_PATH, UPSTREAM), timeout))
-                    .route(route("/", UPSTREAM));
-                Bootstrap::default().listener(listener).cluster(cluster(UPSTREAM, upstream))
+                    .route(merge(route(Call::USUAL_PATH, UPSTREAM), timeout));
+                in_front(listener, json!({}))
             }
             Self::AdaptiveMeasured => proxy(vec![
                 quotas(),
@@ -114,10 +152,9 @@ impl Setup {
                 let requests = (workers * 10).div_ceil(3);
                 let breaker =
                     json!({"circuit_breakers": {"thresholds": [{"max_requests": requests}]}});
-                Bootstrap::default()
-                    .listener(Listener::proxy([quotas()]))
-                    .cluster(merge(cluster(UPSTREAM, upstream), breaker))
+                in_front(Listener::new(MAIN).filters([quotas()]), breaker)
             }
+            Self::Unprotected => proxy(vec![]),
         };
         bootstrap.workers(scenario.workers_per_proxy)
     }
