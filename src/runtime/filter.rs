@@ -1,46 +1,27 @@
-//! One root of the filter: a limiter, its entry on the board, and a controller in reserve.
+//! One root of the filter: a limiter, a member of the election, and a controller in case it wins.
 
-use crate::admit::gate::MAX_GATES;
 use crate::admit::gate::traffic::StreamId;
 use crate::config::{Config, ConfigError};
 use crate::host::{Host, Seconds};
 use crate::request::Headers;
-use crate::request::digest::{SECRET_VARIABLE, Secret, fingerprint};
+use crate::request::digest::{SECRET_VARIABLE, Secret};
 use crate::runtime::controller::Controller;
-use crate::runtime::election::{self, Board, Candidate, HEARTBEAT, LIMITERS, MAX_LIMITERS, Worker};
+use crate::runtime::election::{HEARTBEAT, Member, Published};
 use crate::runtime::limiter::{Action, Limiter};
-use crate::runtime::lost_workers::Presence;
 use crate::runtime::{naming, refused_config, tick};
 use crate::store::{Kind, Store};
-use crate::telemetry::Fault;
 use std::rc::Rc;
 
 const SECRET: Kind = Kind::new("secret");
 
-/// Each rollback revives a root once, and an incident can see a few. This many means two live
-/// configs with one name.
-const REVIVALS: u32 = 10;
-/// So does serving new connections beside the config in force for this long.
-const RIVALRY: Seconds = 5.0;
-/// The list of limiters can be lost, and the service and the status view go by it.
-const RELIST_EVERY: Seconds = 5.0;
-
 pub struct Filter {
     pub limiter: Limiter,
     pub controller: Controller,
-    store: Store,
-    name: String,
-    config_text: Vec<u8>,
-    candidate: Candidate,
-    id: u64,
-    presence: Presence,
-    revivals: u32,
-    /// When it was last no rival to the config in force.
-    unrivalled: Seconds,
+    member: Member,
     ticked: Seconds,
     /// Zero until the first tick: the VM that Envoy configures only to test a config never ticks.
-    announced: Seconds,
-    listed: Seconds,
+    last_heartbeat: Seconds,
+    /// Whether the limiter or the controller has work that needs the fast tick.
     busy: bool,
     controlling: bool,
 }
@@ -53,53 +34,25 @@ impl Filter {
         plugin_name: &str,
         now: Seconds,
     ) -> Result<Self, ConfigError> {
-        let secret = match (
-            host.env(SECRET_VARIABLE).filter(|secret| !secret.trim_ascii().is_empty()),
-            config.needs_secret(),
-        ) {
-            (Some(secret), _) => Secret::new(&secret),
-            (None, None) => process_secret(&Store::process_wide(host.clone())),
-            (None, Some(field)) => {
-                return Err(ConfigError::new(
-                    field,
-                    format!(
-                        "needs {SECRET_VARIABLE} in the VM's environment, in every plugin with this vm_id"
-                    ),
-                ));
-            }
-        };
+        let secret = secret(&host, &config)?;
         let name = naming::limiter(&host, &config, plugin_name);
         let store = Store::new(host, &name);
-        refused_config::note_accepted(&store, plugin_name);
-        let id = store.host.random();
-        let (config, digest) = (Rc::new(config), fingerprint(config_text));
+        refused_config::note_accepted(&store, plugin_name, config_text);
+        let published = Published::encode(&config, config_text, secret)
+            .map_err(|_| ConfigError::new("", "the config is not a JSON object"))?;
         Ok(Self {
-            limiter: Limiter::new(&store, config.clone(), secret, now),
-            controller: Controller::new(&store, Some((digest, config))),
-            id,
-            presence: Presence::new(id, now),
-            store,
-            name,
-            config_text: config_text.to_vec(),
-            candidate: Candidate { digest, born: now, ..Candidate::default() },
-            revivals: 0,
-            unrivalled: now,
+            limiter: Limiter::new(&store, Rc::new(config), secret, now),
+            controller: Controller::of_filter(&store),
+            member: Member::new(&store, config_text, published, now),
             ticked: 0.0,
-            announced: 0.0,
-            listed: Seconds::NEG_INFINITY,
+            last_heartbeat: 0.0,
             busy: false,
             controlling: false,
         })
     }
 
     pub fn request(&mut self, id: StreamId, headers: Headers, now: Seconds) -> Action {
-        if now - self.candidate.served >= HEARTBEAT {
-            self.candidate.served = now;
-            let connection =
-                self.store.host.property(b"connection\0id").and_then(|id| id.try_into().ok());
-            self.candidate.connection =
-                self.candidate.connection.max(connection.map_or(0, u64::from_le_bytes));
-        }
+        self.member.note_request(now);
         self.busy = true;
         self.limiter.request(id, headers, now)
     }
@@ -110,7 +63,7 @@ impl Filter {
             tick::QUEUEING
         } else if self.busy || self.controlling {
             tick::BUSY
-        } else if self.controller.holds_lease() || self.announced == 0.0 {
+        } else if self.controller.holds_lease() || self.last_heartbeat == 0.0 {
             tick::CONTROLLING
         } else {
             tick::IDLE
@@ -125,11 +78,13 @@ impl Filter {
         }
         self.ticked = now;
         let mut woken = Vec::new();
-        self.busy =
-            self.limiter.tick(&mut woken, now) || now - self.candidate.served < 2.0 * HEARTBEAT;
-        let heartbeat = now - self.announced >= HEARTBEAT - tick::BUSY || self.announced == 0.0;
+        self.busy = self.limiter.tick(&mut woken, now)
+            || now - self.member.last_request() < 2.0 * HEARTBEAT;
+        let heartbeat =
+            now - self.last_heartbeat >= HEARTBEAT - tick::BUSY || self.last_heartbeat == 0.0;
         if heartbeat || !woken.is_empty() {
-            self.announce(&woken, now);
+            self.last_heartbeat = now;
+            self.member.heartbeat(&woken, now);
         }
         if heartbeat || self.controller.holds_lease() {
             self.controlling = self.controller.tick(now);
@@ -137,78 +92,25 @@ impl Filter {
         resolved
     }
 
-    fn announce(&mut self, woken: &[u64], now: Seconds) {
-        self.announced = now;
-        self.presence.report(&self.store);
-        let (store, own) = (&self.store, &self.candidate);
-        let key = election::key(store);
-        let incumbent = store.read::<election::Head, Worker, u64>(&key).head.config;
-        let contested = incumbent.digest != own.digest;
-        let revived =
-            contested && !own.succeeds(&incumbent, now) && own.is_revived(&incumbent, now);
-        let publish = contested && own.succeeds(&incumbent, now) || revived;
-        if publish || now - self.listed >= RELIST_EVERY {
-            self.listed = now;
-            Store::process_wide(store.host.clone()).add_name(&LIMITERS, &self.name, MAX_LIMITERS);
-        }
-        if publish {
-            store.update_bytes(&election::config_key(store), &mut |text| {
-                text.clone_from(&self.config_text);
-                true
-            });
-        }
-        let updated = store.update(&key, |board: &mut Board| {
-            let config = &mut board.head.config;
-            // Another root with this config may have been quicker.
-            let published = publish && config.digest != own.digest;
-            if published {
-                *config = Candidate {
-                    digest: own.digest,
-                    born: if revived { now } else { own.born },
-                    ..Candidate::default()
-                };
-            }
-            if config.digest == own.digest {
-                config.merge(own, now);
-            }
-            board.first.retain(|worker| worker.id != self.id);
-            board.first.extend((own.served > 0.0).then_some(Worker { id: self.id, seen: now }));
-            board.second.extend(woken);
-            board.second.truncate(MAX_GATES);
-            (published, board.head.lease.renewed)
-        });
-        let (published, renewed) = updated.unwrap_or_default();
-        if published {
-            let (limiter, config) = (&store.telemetry.label, own.digest >> 32);
-            log::info!(
-                "tidegate {limiter}: version {} is running config {config:08x}",
-                crate::VERSION
-            );
-        }
-        if renewed > 0.0 {
-            store
-                .host
-                .record(store.telemetry.gauge("controller_age_ms"), ((now - renewed) * 1e3) as u64);
-        }
-        self.revivals += u32::from(revived);
-        let rival = contested && own.rivals(&incumbent, now);
-        let lasting = rival && now - self.unrivalled > RIVALRY;
-        if !rival || lasting {
-            self.unrivalled = now;
-        }
-        if lasting || revived && self.revivals >= REVIVALS {
-            store.telemetry.fault(Fault::NameShared, "");
-        }
-    }
-
     /// The root is going away in good order.
     pub fn close(&mut self, now: Seconds) {
-        if self.announced > 0.0 || self.candidate.served > 0.0 {
+        if self.last_heartbeat > 0.0 || self.member.last_request() > 0.0 {
             self.limiter.close(now);
             self.controller.resign();
-            self.store.update(&election::key(&self.store), |board: &mut Board| {
-                board.first.retain(|worker| worker.id != self.id)
-            });
+            self.member.leave();
+        }
+    }
+}
+
+/// The secret that keys are digested with: the operator's, or else one made for this process.
+fn secret(host: &Rc<dyn Host>, config: &Config) -> Result<Secret, ConfigError> {
+    let given = host.env(SECRET_VARIABLE).filter(|secret| !secret.trim_ascii().is_empty());
+    match (given, config.needs_secret()) {
+        (Some(secret), _) => Ok(Secret::new(&secret)),
+        (None, None) => Ok(process_secret(&Store::process_wide(host.clone()))),
+        (None, Some(field)) => {
+            let place = "in the VM's environment, in every plugin with this vm_id";
+            Err(ConfigError::new(field, format!("needs {SECRET_VARIABLE} {place}")))
         }
     }
 }

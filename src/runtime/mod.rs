@@ -1,12 +1,12 @@
 //! What runs in a proxy: the filter, the controller service and the status view.
 
 pub mod controller;
-mod election;
+pub(crate) mod election;
 pub mod filter;
 pub mod limiter;
-mod lost_workers;
 mod naming;
 pub mod refused_config;
+pub(crate) mod registry;
 pub mod service;
 pub mod status;
 

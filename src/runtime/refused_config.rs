@@ -4,11 +4,12 @@
 //! new pod answer 500, and under Envoy Gateway it goes unseen. There the plugin stays in service,
 //! with the config that this proxy last ran or else with none, and reports a fault.
 
-use super::{election, naming};
+use super::naming;
 use crate::config::Config;
 use crate::host::{Host, MetricId, Seconds};
 use crate::store::{Key, Kind, Store};
 use crate::telemetry::Fault;
+use std::cell::RefCell;
 use std::rc::Rc;
 
 /// `serve` or `refuse`. It overrules what the control plane would imply.
@@ -20,6 +21,14 @@ const LONGEST_NAME: usize = 64;
 
 /// The fault is counted again this often, so that an alert on its increase lasts as long as it does.
 const REPORT_EVERY: Seconds = 1.0;
+
+const CONFIGS_KEPT: usize = 100;
+
+thread_local! {
+    /// Each limiter's name and last good config, newest first. A config can hold keys, so it stays
+    /// in this VM's memory, where other modules cannot read it. The VM outlives a config update.
+    static ACCEPTED: RefCell<Vec<(String, Vec<u8>)>> = RefCell::default();
+}
 
 pub struct RefusedConfig {
     store: Store,
@@ -38,14 +47,14 @@ impl RefusedConfig {
         let stated = Config { name: stated_name(text), ..Config::default() };
         let own = Store::new(host.clone(), &naming::limiter(host, &stated, plugin_name));
         let last = last.map(|name| Store::new(host.clone(), &name));
-        let has_run = |store: &Store| !config_in_force(store).is_empty();
+        let has_run = |store: &Store| !last_good_config(store).is_empty();
         let store = last.filter(|last| has_run(last) && !has_run(&own)).unwrap_or(own);
         Some(Self { store, reported: None })
     }
 
     /// The limiter's name and the text of its config, if this proxy has run one.
     pub fn last_accepted(&self) -> Option<(&str, Vec<u8>)> {
-        let text = config_in_force(&self.store);
+        let text = last_good_config(&self.store);
         (!text.is_empty()).then_some((&self.store.telemetry.name, text))
     }
 
@@ -67,9 +76,14 @@ impl Drop for RefusedConfig {
     }
 }
 
-/// Notes which limiter a plugin runs, for when its next config is refused.
-pub(super) fn note_accepted(store: &Store, plugin_name: &str) {
+/// Notes what a plugin runs, for when its next config is refused.
+pub(super) fn note_accepted(store: &Store, plugin_name: &str, text: &[u8]) {
     gauge(store);
+    ACCEPTED.with_borrow_mut(|accepted| {
+        accepted.retain(|(name, _)| *name != store.telemetry.name);
+        accepted.insert(0, (store.telemetry.name.clone(), text.into()));
+        accepted.truncate(CONFIGS_KEPT);
+    });
     let shared = Store::process_wide(store.host.clone());
     shared.update_bytes(&limiter_key(&shared, plugin_name), &mut |name| {
         *name = store.telemetry.name.clone().into();
@@ -103,8 +117,11 @@ fn limiter_key(shared: &Store, plugin_name: &str) -> Key {
     shared.key(&LIMITER_OF_PLUGIN, plugin_name.as_bytes())
 }
 
-fn config_in_force(store: &Store) -> Vec<u8> {
-    store.read_bytes(&election::config_key(store))
+fn last_good_config(store: &Store) -> Vec<u8> {
+    ACCEPTED.with_borrow(|accepted| {
+        let own = accepted.iter().find(|(name, _)| *name == store.telemetry.name);
+        own.map(|(_, text)| text.clone()).unwrap_or_default()
+    })
 }
 
 fn gauge(store: &Store) -> MetricId {

@@ -1,46 +1,49 @@
-//! The controller service: it runs the controller of every limiter in the proxy.
+//! The controller service: it stands for leader of every limiter in the proxy.
 
+use super::controller::Controller;
+use super::election::HEARTBEAT;
+use super::{registry, tick};
 use crate::host::{Host, Seconds};
-use crate::runtime::controller::Controller;
-use crate::runtime::election::{HEARTBEAT, LIMITERS};
-use crate::runtime::tick;
 use crate::store::Store;
+use hashbrown::HashMap;
 use std::rc::Rc;
 
 pub struct Service {
-    store: Store,
+    host: Rc<dyn Host>,
     controllers: Vec<(String, Controller)>,
-    listed: Seconds,
+    registry_read: Seconds,
 }
 
 impl Service {
     pub fn new(host: Rc<dyn Host>) -> Self {
-        Self {
-            store: Store::process_wide(host),
-            controllers: Vec::new(),
-            listed: Seconds::NEG_INFINITY,
-        }
+        Self { host, controllers: Vec::new(), registry_read: Seconds::NEG_INFINITY }
     }
 
     /// Returns the time until the next tick is wanted.
     pub fn tick(&mut self, now: Seconds) -> Seconds {
-        if now - self.listed >= HEARTBEAT {
-            self.listed = now;
-            for name in self.store.names(&LIMITERS) {
-                if self.controllers.iter().all(|(known, _)| *known != name) {
-                    let controller =
-                        Controller::new(&Store::new(self.store.host.clone(), &name), None);
-                    self.controllers.push((name, controller));
-                }
-            }
+        if now - self.registry_read >= HEARTBEAT {
+            self.registry_read = now;
+            registry::sweep(&self.host, now);
+            self.follow_registry();
         }
-        let busy = self
-            .controllers
-            .iter_mut()
-            .fold(false, |busy, (_, controller)| controller.tick(now) | busy);
+        let mut busy = false;
+        for (_, controller) in &mut self.controllers {
+            busy |= controller.tick(now);
+        }
         if busy { tick::BUSY } else { tick::CONTROLLING }
     }
 
+    /// Keeps one controller for each limiter that is listed.
+    fn follow_registry(&mut self) {
+        let mut known: HashMap<_, _> = self.controllers.drain(..).collect();
+        for name in registry::names(&self.host) {
+            let new = || Controller::of_service(&Store::new(self.host.clone(), &name));
+            let controller = known.remove(&name).unwrap_or_else(new);
+            self.controllers.push((name, controller));
+        }
+    }
+
+    /// Hands the reply to a call to the controller that made it.
     pub fn reply(&mut self, token: u32, status: Option<u16>, body: &[u8], now: Seconds) {
         self.controllers
             .iter_mut()

@@ -1,5 +1,8 @@
 //! Versioned records in the host's shared data, updated by compare-and-swap.
 
+#[cfg(test)]
+mod tests;
+
 use crate::host::Host;
 use crate::telemetry::{Fault, Telemetry};
 use bytemuck::Pod;
@@ -37,6 +40,8 @@ impl Kind {
 
     fn upgrade(&self, version: u8, bytes: Vec<u8>) -> Option<Vec<u8>> {
         let pending = self.upgrades.get(usize::from(version).checked_sub(1)?..)?;
+        // An erased record is empty in every version.
+        let pending = if bytes.is_empty() { &[] } else { pending };
         pending.iter().try_fold(bytes, |bytes, upgrade| upgrade(&bytes))
     }
 }
@@ -127,6 +132,7 @@ impl Store {
             if let Some(version) = bytes.pop() {
                 let ours = bytes.ends_with(MAGIC);
                 if ours && version > key.kind.version() {
+                    // After a rollback the newer release's record is left whole for its return.
                     self.telemetry.fault(Fault::NewerRecord, "");
                     let bytes = [key.bytes.as_slice(), &[0, key.kind.version()]].concat();
                     return self.update_bytes(&Key { bytes, ..*key }, change);
@@ -148,6 +154,15 @@ impl Store {
         }
         self.telemetry.fault(Fault::Contention, "");
         false
+    }
+
+    pub fn write_bytes(&self, key: &Key, value: &[u8]) {
+        self.update_bytes(key, &mut |bytes| std::mem::replace(bytes, value.into()) != value);
+    }
+
+    /// Empties the record if it exists. Envoy has no way to delete its key.
+    pub fn erase(&self, key: &Key) {
+        self.write_bytes(key, b"");
     }
 
     pub fn read_bytes(&self, key: &Key) -> Vec<u8> {
@@ -203,5 +218,14 @@ impl Store {
             listed && !known
         });
         listed
+    }
+
+    pub fn remove_name(&self, kind: &'static Kind, name: &str) {
+        self.update_bytes(&self.key(kind, b""), &mut |bytes| {
+            let names = bytes.split_inclusive(|byte| *byte == 0);
+            let others = names.filter(|known| known.strip_suffix(b"\0") != Some(name.as_bytes()));
+            *bytes = others.flatten().copied().collect();
+            true
+        });
     }
 }

@@ -2,13 +2,17 @@
 
 mod configs;
 mod fairness;
+#[cfg(not(target_arch = "wasm32"))]
+mod layers;
 mod layout;
 mod leases;
 mod lost_workers;
 mod plans;
+mod published;
 mod queue;
 mod quotas;
 mod races;
 mod records;
+mod removal;
 mod responses;
 mod step;

@@ -56,6 +56,12 @@ impl Table {
         }
     }
 
+    /// Frees the memory of every client.
+    pub fn erase(store: &Store) {
+        (0..SETS as u16).for_each(|set| store.erase(&store.key(&CLIENTS, &set.to_le_bytes())));
+        store.host.record(store.telemetry.gauge("table_clients"), 0);
+    }
+
     /// Applies `change` to the client, and stores the client if it returns `Ok`.
     /// `None` means that the update lost too many races.
     pub fn update<T, E>(

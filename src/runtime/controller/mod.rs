@@ -1,12 +1,11 @@
-//! The controller of one limiter. The service runs one for each limiter, and so does each filter
-//! root; only the one that holds the lease does anything.
+//! The controller of one limiter. The service has one for each limiter, and so has each filter
+//! root, but only the leader's does anything.
 
 mod gauges;
 pub mod governor;
 mod signals;
 
-use super::election::{self, Board, HEARTBEAT, Lease, Worker};
-use super::lost_workers;
+use super::election::{Leadership, Published};
 use crate::admit::gate::{GATES, MAX_GATES};
 use crate::config::{Config, Per, Policy};
 use crate::fleet::{Ceiling, Link, Portion};
@@ -14,52 +13,37 @@ use crate::host::Seconds;
 use crate::measure::heavy;
 use crate::measure::upstream_stats::{Reading, StatsReader};
 use crate::request::digest::fingerprint;
-use crate::store::{Key, Store};
+use crate::store::Store;
 use crate::telemetry::Fault;
 use governor::Governor;
-use std::rc::Rc;
 
-/// A worker that has not renewed its entry for this long has trapped.
-const WORKER_LOST: Seconds = 5.0;
-/// The service also falls silent while Envoy compiles a new module, but not for this long.
-const SERVICE_LOST: Seconds = 3.0;
+const GAUGES_PERIOD: Seconds = 1.0;
 const STATS_PERIOD: Seconds = 0.5;
 
 pub struct Controller {
     store: Store,
-    board_key: Key,
-    id: u64,
-    is_service: bool,
-    /// The digest of the config last published, and that config if this release can read it.
-    config: (u64, Option<Rc<Config>>),
-    /// Present while this controller holds the lease.
+    leadership: Leadership,
     term: Option<Term>,
-    /// When this root took the lease from a service that has not come back.
-    service_missing: Option<Seconds>,
 }
 
+/// What a controller keeps in memory for as long as it leads.
 #[derive(Default)]
 struct Term {
-    config_digest: u64,
+    config_id: u64,
     governors: Vec<Governor>,
     stats: StatsReader,
     stats_failing: bool,
     fleet: Option<Link>,
-    reviewed: Seconds,
+    gauges_recorded: Seconds,
 }
 
 impl Controller {
-    /// A filter root passes its own config, which saves parsing it again.
-    pub fn new(store: &Store, own_config: Option<(u64, Rc<Config>)>) -> Self {
-        Self {
-            store: store.clone(),
-            board_key: election::key(store),
-            id: store.host.random() | 1,
-            is_service: own_config.is_none(),
-            config: own_config.map_or((0, None), |(digest, config)| (digest, Some(config))),
-            term: None,
-            service_missing: None,
-        }
+    pub fn of_filter(store: &Store) -> Self {
+        Self { store: store.clone(), leadership: Leadership::new(store, false), term: None }
+    }
+
+    pub fn of_service(store: &Store) -> Self {
+        Self { store: store.clone(), leadership: Leadership::new(store, true), term: None }
     }
 
     pub fn holds_lease(&self) -> bool {
@@ -68,15 +52,19 @@ impl Controller {
 
     /// Says whether any gate has traffic, and so needs the fast tick.
     pub fn tick(&mut self, now: Seconds) -> bool {
-        let Some((config, woken)) = self.renew_lease(now) else {
+        let Some(mandate) = self.leadership.renew(now) else {
             self.term = None;
             return false;
         };
-        let term = self.term.get_or_insert_default();
-        if term.config_digest != self.config.0 {
-            term.adopt(&self.store, &config, self.config.0);
+        if mandate.newly_elected {
+            self.term = None;
         }
-        for gate in woken {
+        let config = &mandate.published.config;
+        let term = self.term.get_or_insert_default();
+        if term.config_id != mandate.config_id {
+            term.adopt(&self.store, config, mandate.config_id);
+        }
+        for gate in mandate.woken_gates {
             if term.governors.iter().all(|governor| governor.fingerprint != gate) {
                 term.list_gates(&self.store);
             }
@@ -86,74 +74,18 @@ impl Controller {
                 .for_each(Governor::wake);
         }
         let syncing =
-            term.fleet.as_mut().is_some_and(|fleet| fleet.tick(&config, &mut term.governors, now));
-        term.step(&self.store, &config, now);
-        if now - term.reviewed >= 1.0 {
-            term.reviewed = now;
-            self.review(&config, now);
+            term.fleet.as_mut().is_some_and(|fleet| fleet.tick(config, &mut term.governors, now));
+        term.step(&self.store, config, now);
+        let busy = syncing || term.governors.iter().any(|governor| governor.is_watched(now));
+        if now - term.gauges_recorded >= GAUGES_PERIOD {
+            term.gauges_recorded = now;
+            self.record_gauges(&mandate.published, now);
         }
-        syncing
-            || self
-                .term
-                .iter()
-                .flat_map(|term| &term.governors)
-                .any(|governor| governor.is_watched(now))
+        busy
     }
 
-    /// The config in force and the gates with new traffic, if this controller holds the lease.
-    fn renew_lease(&mut self, now: Seconds) -> Option<(Rc<Config>, Vec<u64>)> {
-        let board: Board = self.store.read(&self.board_key);
-        let lease = board.head.lease;
-        if !lease.open_to(self.id, self.is_service, now) {
-            return None;
-        }
-        let config = self.load_config(board.head.config.digest)?;
-        if lease.holder == self.id && now - lease.renewed < HEARTBEAT && board.second.is_empty() {
-            return Some((config, Vec::new()));
-        }
-        let (previous, lost, woken) =
-            self.store.update(&self.board_key, |board: &mut Board| {
-                board.head.lease.open_to(self.id, self.is_service, now).then(|| {
-                    let own =
-                        Lease { holder: self.id, is_service: self.is_service.into(), renewed: now };
-                    // Timed by the last renewal: when all of Envoy was paused, nobody is lost.
-                    let renewed = board.head.lease.renewed;
-                    let silent = |worker: &mut Worker| renewed - worker.seen > WORKER_LOST;
-                    let lost: Vec<_> = board.first.extract_if(.., silent).collect();
-                    (
-                        std::mem::replace(&mut board.head.lease, own),
-                        lost,
-                        std::mem::take(&mut board.second),
-                    )
-                })
-            })??;
-        if previous.holder != self.id {
-            self.term = None;
-            self.service_missing = (previous.is_service != 0 && !self.is_service).then_some(now);
-        } else if self.service_missing.take_if(|since| now - *since > SERVICE_LOST).is_some() {
-            self.store.telemetry.fault(Fault::ServiceLost, "");
-        }
-        lost_workers::add(&self.store, &lost);
-        Some((config, woken))
-    }
-
-    /// A controller that cannot read the config, being an older release, leaves the lease to others.
-    fn load_config(&mut self, digest: u64) -> Option<Rc<Config>> {
-        if digest != self.config.0 && digest != 0 {
-            let text = self.store.read_bytes(&election::config_key(&self.store));
-            if fingerprint(&text) == digest {
-                self.config = (digest, Config::parse(&text).ok().map(Rc::new));
-            } else {
-                // Two roots published at once. Clearing the entry makes one do it again.
-                self.store
-                    .update(&self.board_key, |board: &mut Board| board.head.config.digest = 0);
-            }
-        }
-        self.config.1.clone()
-    }
-
-    /// Records the gauges that belong to the limiter as a whole.
-    fn review(&self, config: &Config, now: Seconds) {
+    /// Those that belong to the limiter as a whole.
+    fn record_gauges(&self, published: &Published, now: Seconds) {
         let (host, telemetry) = (&self.store.host, &self.store.telemetry);
         let ranking = heavy::ranking(&self.store, now);
         let heaviest = ranking.first.iter().map(|hitter| hitter.requests).fold(0.0, f64::max);
@@ -162,15 +94,15 @@ impl Controller {
             .iter()
             .find(|hitter| hitter.source() == "anonymous")
             .map_or(0.0, |hitter| hitter.requests);
-        let keyed = config.key_sources().next().is_some();
+        let keyed = published.has_keys;
         let permille = |requests: f64| {
             if keyed { (1e3 * requests / ranking.head.requests.max(1.0)) as u64 } else { 0 }
         };
         let capacity = telemetry.gauge("table_capacity");
-        host.record(capacity, config.table.clients().into());
+        host.record(capacity, published.config.table.clients().into());
         host.record(telemetry.gauge("top_client_permille"), permille(heaviest));
         host.record(telemetry.gauge("anonymous_permille"), permille(anonymous));
-        host.record(telemetry.gauge("controller_is_service"), self.is_service.into());
+        host.record(telemetry.gauge("controller_is_service"), self.leadership.is_service.into());
         host.add(telemetry.counter("controller_heartbeats"), 1);
         if host.read(capacity) == 0 {
             telemetry.fault(Fault::MetricsDropped, "");
@@ -188,17 +120,14 @@ impl Controller {
     /// Frees the lease, so that the next holder need not wait for it to lapse.
     pub fn resign(&mut self) {
         self.term = None;
-        self.store.update(&self.board_key, |board: &mut Board| {
-            if board.head.lease.holder == self.id {
-                (board.head.lease.holder, board.head.lease.is_service) = (0, 0);
-            }
-        });
+        self.leadership.resign();
     }
 }
 
 impl Term {
-    fn adopt(&mut self, store: &Store, config: &Config, digest: u64) {
-        self.config_digest = digest;
+    /// Starts to follow a config.
+    fn adopt(&mut self, store: &Store, config: &Config, config_id: u64) {
+        self.config_id = config_id;
         if shares_one_ceiling(config) {
             store.add_name(&GATES, "", usize::MAX);
         } else {

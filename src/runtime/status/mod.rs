@@ -5,14 +5,15 @@ mod view;
 pub use view::*;
 
 use crate::admit::gate::{GATES, Gate};
-use crate::config::{Config, Fleet};
+use crate::config::Fleet;
 use crate::fleet::View;
 use crate::host::{Host, Seconds};
 use crate::measure::heavy::{self, Hitter, RANKED};
 use crate::policy::journal::rounded;
 use crate::request::digest::Digest;
 use crate::runtime::controller::governor::State;
-use crate::runtime::election::{self, Board, LIMITERS};
+use crate::runtime::election::{Election, Published};
+use crate::runtime::registry;
 use crate::store::Store;
 use crate::telemetry::cluster_label;
 use std::rc::Rc;
@@ -21,7 +22,7 @@ use std::rc::Rc;
 const GONE: Seconds = 10.0;
 
 pub fn collect(host: &Rc<dyn Host>, now: Seconds) -> Status {
-    let names = Store::process_wide(host.clone()).names(&LIMITERS);
+    let names = registry::names(host);
     let limiters =
         names.into_iter().filter_map(|name| limiter(&Store::new(host.clone(), &name), name, now));
     Status { version: crate::VERSION.into(), limiters: limiters.collect() }
@@ -32,11 +33,11 @@ fn finite(value: f64) -> Option<f64> {
 }
 
 fn limiter(store: &Store, name: String, now: Seconds) -> Option<LimiterStatus> {
-    let board: Board = store.read(&election::key(store));
-    if now - board.head.config.seen > GONE {
+    let election = Election::read(store);
+    if now - election.config.renewed > GONE {
         return None;
     }
-    let lease = board.head.lease;
+    let lease = election.lease;
     let ranking = heavy::ranking(store, now);
     let ranked = |score: fn(&Hitter) -> f64| {
         let client = |hitter: &Hitter| ClientStatus {
@@ -48,13 +49,13 @@ fn limiter(store: &Store, name: String, now: Seconds) -> Option<LimiterStatus> {
         };
         heavy::top(&ranking.first, RANKED, score).iter().map(client).collect()
     };
-    let config = Config::parse(&store.read_bytes(&election::config_key(store))).unwrap_or_default();
+    let config = Published::read(store).unwrap_or_default().config;
     Some(LimiterStatus {
         name,
         shadow: config.shadow,
         fleet: config.fleet.as_ref().map(|config| fleet(store, config, now)),
         controller: ControllerStatus {
-            run_by: if lease.is_service != 0 { "service" } else { "filter" }.into(),
+            run_by: if lease.is_service() { "service" } else { "filter" }.into(),
             age: rounded((now - lease.renewed).max(0.0)),
         },
         upstreams: store

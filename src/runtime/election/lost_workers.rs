@@ -1,6 +1,6 @@
 //! The workers that fell silent, and have neither come back nor been replaced.
 
-use super::election::Worker;
+use super::Worker;
 use crate::host::Seconds;
 use crate::store::{Kind, Record, Store};
 use crate::telemetry::Fault;
@@ -10,8 +10,8 @@ const MAX_LOST: usize = 1_024;
 
 type Lost = Record<(), Worker>;
 
-/// For the controller, when it takes silent workers off the board.
-pub fn add(store: &Store, workers: &[Worker]) {
+/// For the leader, when it takes silent workers out of the election.
+pub(super) fn add(store: &Store, workers: &[Worker]) {
     for worker in workers {
         store.telemetry.fault(Fault::WorkerLost, "");
         store.update(&store.key(&LOST, b""), |lost: &mut Lost| {
@@ -39,7 +39,7 @@ impl Presence {
         let key = store.key(&LOST, b"");
         let lost: Lost = store.read(&key);
         let own = lost.first.iter().find(|worker| worker.id == self.id);
-        let replaced = || lost.first.iter().find(|worker| Some(worker.seen) < self.born);
+        let replaced = || lost.first.iter().find(|worker| Some(worker.renewed) < self.born);
         let found = own.or_else(replaced).map(|worker| worker.id);
         if let Some(id) = found {
             let struck = store.update(&key, |lost: &mut Lost| {

@@ -1,0 +1,56 @@
+//! The list of the proxy's limiters, and the freeing of what removed ones leave behind.
+
+use super::election::{Election, Published};
+use crate::admit::quota::Table;
+use crate::host::{Host, Seconds};
+use crate::store::{Kind, Record, Store};
+use std::rc::Rc;
+
+const LIMITERS: Kind = Kind::new("limiters");
+pub const MAX_LIMITERS: usize = 1_000;
+
+/// When some root last looked for removed limiters.
+const SWEPT: Kind = Kind::new("swept");
+const SWEEP_EVERY: Seconds = 4.0;
+/// Freeing a client table holds up its thread for some milliseconds.
+const FREED_PER_SWEEP: usize = 4;
+/// A limiter that is put back within this time finds its clients' quotas as it left them,
+/// unless the list has filled up.
+pub const KEPT_FOR: Seconds = 3600.0;
+
+/// The limiters' names, oldest first. Some may have been removed.
+pub fn names(host: &Rc<dyn Host>) -> Vec<String> {
+    Store::process_wide(host.clone()).names(&LIMITERS)
+}
+
+pub fn register(limiter: &Store, now: Seconds) {
+    sweep(&limiter.host, now);
+    let registry = Store::process_wide(limiter.host.clone());
+    registry.add_name(&LIMITERS, &limiter.telemetry.name, MAX_LIMITERS);
+}
+
+/// Frees limiters that were removed long ago, unless another root has just done so.
+pub fn sweep(host: &Rc<dyn Host>, now: Seconds) {
+    let registry = Store::process_wide(host.clone());
+    let our_turn = registry.update(&registry.key(&SWEPT, b""), |swept: &mut Record<Seconds>| {
+        let due = now - swept.head >= SWEEP_EVERY;
+        swept.head = if due { now } else { swept.head };
+        due
+    });
+    if our_turn != Some(true) {
+        return;
+    }
+    let names = registry.names(&LIMITERS);
+    let kept_for = if names.len() < MAX_LIMITERS { KEPT_FOR } else { 0.0 };
+    let limiters = names.iter().map(|name| Store::new(host.clone(), name));
+    let expired = limiters.filter(|limiter| {
+        let election = Election::read(limiter);
+        // A corrupt record reads as zeroes, which say nothing of the limiter's filters.
+        election.config.renewed > 0.0 && election.removed_for(now) > Some(kept_for)
+    });
+    for limiter in expired.take(FREED_PER_SWEEP) {
+        Table::erase(&limiter);
+        Published::write_text(&limiter, b"");
+        registry.remove_name(&LIMITERS, &limiter.telemetry.name);
+    }
+}
