@@ -45,6 +45,12 @@ pub trait Host {
     /// Starts a call, and returns the token that its reply will carry.
     fn call(&self, call: &Call) -> Option<u32>;
 
+    /// Makes a doorbell for the current root, and returns its token, which is not zero.
+    fn doorbell(&self, name: u64) -> u32;
+
+    /// Has the root that made the doorbell tick at once, on whichever worker it is.
+    fn ring(&self, doorbell: u32);
+
     /// An environment variable of the VM.
     fn env(&self, name: &str) -> Option<Vec<u8>>;
 

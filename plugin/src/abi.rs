@@ -79,6 +79,9 @@ unsafe extern "C" {
         grpc_status: i32,
     ) -> u32;
     fn proxy_define_metric(kind: u32, name: *const u8, name_size: usize, id: *mut u32) -> u32;
+    fn proxy_register_shared_queue(name: *const u8, name_size: usize, token: *mut u32) -> u32;
+    fn proxy_enqueue_shared_queue(token: u32, value: *const u8, value_size: usize) -> u32;
+    fn proxy_dequeue_shared_queue(token: u32, data: *mut *mut u8, size: *mut usize) -> u32;
     fn proxy_get_metric(id: u32, value: *mut u64) -> u32;
     safe fn proxy_increment_metric(id: u32, amount: i64) -> u32;
     safe fn proxy_record_metric(id: u32, value: u64) -> u32;
@@ -147,6 +150,22 @@ pub fn set_shared_data(key: &[u8], value: &[u8], cas: u32) -> bool {
     unsafe {
         proxy_set_shared_data(key.as_ptr(), key.len(), value.as_ptr(), value.len(), cas) == OK
     }
+}
+
+/// Envoy calls the current root, on its own thread, for each item that is put on the queue.
+pub fn register_queue(name: &str) -> u32 {
+    let mut token = 0;
+    unsafe { proxy_register_shared_queue(name.as_ptr(), name.len(), &mut token) };
+    token
+}
+
+/// The item is empty: only its coming matters.
+pub fn enqueue(token: u32) {
+    unsafe { proxy_enqueue_shared_queue(token, b"".as_ptr(), 0) };
+}
+
+pub fn dequeue(token: u32) {
+    receive(|data, size| unsafe { proxy_dequeue_shared_queue(token, data, size) });
 }
 
 /// `headers` is a serialised map.

@@ -58,6 +58,14 @@ impl Host for Envoy {
             .ok()
     }
 
+    fn doorbell(&self, name: u64) -> u32 {
+        abi::register_queue(&format!("tidegate-{name:x}"))
+    }
+
+    fn ring(&self, doorbell: u32) {
+        abi::enqueue(doorbell);
+    }
+
     fn env(&self, name: &str) -> Option<Vec<u8>> {
         let environment = abi::environment();
         let mut entries = environment.split(|byte| *byte == 0);

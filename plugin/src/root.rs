@@ -146,6 +146,12 @@ impl RootContext for Root {
         }
     }
 
+    /// A request that waits on this worker may go.
+    fn on_queue_ready(&mut self, doorbell: u32) {
+        abi::dequeue(doorbell);
+        self.on_tick();
+    }
+
     fn get_type(&self) -> Option<ContextType> {
         Some(ContextType::HttpContext)
     }

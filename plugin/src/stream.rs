@@ -45,21 +45,36 @@ pub struct Limited {
 impl Context for Limited {}
 
 impl HttpContext for Limited {
-    fn on_http_request_headers(&mut self, _: usize, _: bool) -> Next {
+    fn on_http_request_headers(&mut self, _: usize, complete: bool) -> Next {
         let map = abi::headers(HeaderMap::Request);
         let running = &mut *self.running.borrow_mut();
-        let action =
-            running.filter.request(self.id, Headers(&header_map::decode(&map)), abi::now());
+        let action = running.filter.request(
+            self.id,
+            Headers(&header_map::decode(&map)),
+            complete,
+            abi::now(),
+        );
         running.ticker.set(running.filter.tick_period());
         if apply(action) { Next::Continue } else { Next::Pause }
     }
 
-    fn on_http_response_headers(&mut self, _: usize, _: bool) -> Next {
+    fn on_http_request_body(&mut self, _: usize, complete: bool) -> Next {
+        if complete {
+            self.running.borrow_mut().filter.limiter.uploaded(self.id, abi::now());
+        }
+        Next::Continue
+    }
+
+    fn on_http_request_trailers(&mut self, _: usize) -> Next {
+        self.on_http_request_body(0, true)
+    }
+
+    fn on_http_response_headers(&mut self, _: usize, complete: bool) -> Next {
         let limiter = &mut self.running.borrow_mut().filter.limiter;
         if limiter.follows(self.id) {
             let map = abi::headers(HeaderMap::Response);
             for (name, value) in
-                limiter.response(self.id, Headers(&header_map::decode(&map)), abi::now())
+                limiter.response(self.id, Headers(&header_map::decode(&map)), complete, abi::now())
             {
                 // The draft's fields are lists, which an upstream's own policies can share.
                 abi::add_response_header(name, &value, name.starts_with("x-"));

@@ -5,10 +5,11 @@
 //! share = (own demand + spare / replicas) / (the fleet's demand + spare)
 //! ```
 
-use crate::admit::gate::Limits;
+use crate::admit::gate::limits::Limits;
 use crate::config::{Config, Rate, Scope};
 use crate::host::Seconds;
 use crate::measure::samples::Counts;
+use crate::units::{self, TokenRate, tokens};
 
 /// Long enough to smooth chance arrivals, and short enough to follow a change within two seconds.
 const DEMAND_MEMORY: Seconds = 0.4;
@@ -21,7 +22,7 @@ pub struct Portion {
     pub share: Option<f64>,
     /// The operator's cap on the whole fleet.
     pub cap: Option<f64>,
-    /// Requests per second that reach this replica's ceiling, and the rate that it allows.
+    /// Tokens per second that reach this replica's ceiling, and the rate that it allows.
     pub demand: f64,
     pub rate: f64,
 }
@@ -42,10 +43,10 @@ pub fn is_shared(config: &Config) -> bool {
 }
 
 impl Portion {
-    pub fn observe(&mut self, counts: &Counts, limits: &Limits, elapsed: Seconds) {
-        let arrivals = counts.admitted + counts.shed_for_rate + counts.shed_for_load;
-        self.demand = (self.demand * DEMAND_MEMORY + arrivals) / (DEMAND_MEMORY + elapsed);
-        self.rate = limits.rate;
+    pub fn observe(&mut self, counts: &Counts, limits: &Limits, elapsed: units::Seconds) {
+        self.demand =
+            (self.demand * DEMAND_MEMORY + counts.demanded.0) / (DEMAND_MEMORY + elapsed.0);
+        self.rate = limits.rate.0;
     }
 
     /// This replica's share of a shared ceiling, and the config cut down to it.
@@ -69,8 +70,8 @@ impl Portion {
 
     pub fn apply_cap(&self, limits: &mut Limits) {
         if let Some(rate) = self.cap.zip(self.share).map(|(cap, share)| cap * share) {
-            limits.rate = limits.rate.min(rate);
-            limits.burst = limits.burst.min((rate * CAP_BURST).max(1.0));
+            limits.rate = limits.rate.min(TokenRate::new(rate));
+            limits.burst = limits.burst.min(tokens((rate * CAP_BURST).max(1.0)));
         }
     }
 }

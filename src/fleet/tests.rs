@@ -129,7 +129,7 @@ fn only_requests_that_go_upstream_are_reported_and_for_every_client_they_name() 
     let limiter = &mut proxy.roots[0].filter.borrow_mut().limiter;
     for _ in 0..4 {
         proxy.skip(0.1);
-        let resolved = limiter.poll_queue(proxy.now());
+        let resolved = limiter.serve_queues(proxy.now());
         admitted +=
             resolved.iter().filter(|(_, action)| matches!(action, Action::Continue(_))).count();
     }

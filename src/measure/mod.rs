@@ -1,5 +1,7 @@
 //! What is seen of an upstream and of its clients.
 
+pub mod endpoints;
+pub mod flights;
 pub mod heavy;
 pub mod outcome;
 pub mod samples;

@@ -1,78 +1,80 @@
-//! What the workers saw of an upstream since the controller last looked.
+//! What the workers saw of an upstream, on its way to the controller.
+//!
+//! It has a record of its own, which each worker writes once a tick, so that the controller never
+//! races with requests.
 
-use crate::host::Seconds;
+use super::endpoints::EndpointId;
+use crate::store::{Key, Kind, Record, Store};
+use crate::units::{Requests, Seconds, Tokens, requests, seconds};
 use bytemuck::{Pod, Zeroable};
 
-/// Sums over requests of their latency, and of the load they met: the requests in flight when
-/// they were admitted, themselves included.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Moments {
-    pub count: f64,
-    load: f64,
-    latency: f64,
-    load_squared: f64,
-    latency_squared: f64,
-    product: f64,
+const SAMPLES: Kind = Kind::new("samples");
+
+/// A worker reports on every tick while it has requests in flight; one this silent has trapped.
+pub const WORKER_SILENT: Seconds = seconds(2.0);
+/// From one worker in one tick. Beyond that every second one is kept, then every fourth.
+const MAX_FROM_WORKER: usize = 128;
+/// In the record, which nobody empties while there is no controller.
+const MAX_UNREAD: usize = 2048;
+
+/// How much of a request a time covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Span {
+    /// From the end of the request to the response's headers.
+    Answer,
+    /// On to the end of a streamed response.
+    Stream,
 }
 
-impl Moments {
-    pub fn record(&mut self, load: f64, latency: Seconds) {
-        let (load_squared, latency_squared, product) =
-            (load * load, latency * latency, load * latency);
-        self.blend(
-            1.0,
-            &Self { count: 1.0, load, latency, load_squared, latency_squared, product },
-        );
+/// What a request's end says of the upstream.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Served,
+    /// Answered, but probably without the usual work.
+    Declined,
+    Failed,
+    /// A timeout or the client ended it, so it would have taken longer.
+    TimedOut,
+    Abandoned,
+}
+
+/// One request's time.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Sample {
+    pub start: Seconds,
+    pub latency: Seconds,
+    /// The requests in flight under its bound when it was let in. Zero if it met no bound.
+    pub load: Requests,
+    pub endpoint: EndpointId,
+    /// Part of the client's id. Zero for all new ids.
+    pub client: u32,
+    /// How many requests it stands for.
+    pub weight: u32,
+    span: u16,
+    ending: u16,
+}
+
+impl Sample {
+    pub fn new(span: Span, ending: Ending) -> Self {
+        Self { span: span as u16, ending: ending as u16, weight: 1, ..Self::zeroed() }
     }
 
-    /// Keeps this share of the old sums and adds the new.
-    pub fn blend(&mut self, keep: f64, new: &Self) {
-        let sums: &mut [f64; 6] = bytemuck::cast_mut(self);
-        for (sum, new) in sums.iter_mut().zip(bytemuck::cast::<_, [f64; 6]>(*new)) {
-            *sum = *sum * keep + new;
-        }
+    pub fn span(&self) -> Span {
+        if self.span == Span::Stream as u16 { Span::Stream } else { Span::Answer }
     }
 
-    fn mean(&self, sum: f64) -> f64 {
-        if self.count > 0.0 { sum / self.count } else { 0.0 }
+    pub fn ending(&self) -> Ending {
+        let endings = [Ending::Served, Ending::Failed, Ending::TimedOut, Ending::Abandoned];
+        endings.into_iter().find(|ending| *ending as u16 == self.ending).unwrap_or(Ending::Declined)
     }
 
-    pub fn load(&self) -> f64 {
-        self.mean(self.load)
+    pub fn end(&self) -> Seconds {
+        self.start + self.latency
     }
 
-    pub fn latency(&self) -> Seconds {
-        self.mean(self.latency)
-    }
-
-    pub fn rms_latency(&self) -> Seconds {
-        self.mean(self.latency_squared).sqrt()
-    }
-
-    pub fn load_variance(&self) -> f64 {
-        (self.mean(self.load_squared) - self.load() * self.load()).max(0.0)
-    }
-
-    pub fn latency_variance(&self) -> f64 {
-        (self.mean(self.latency_squared) - self.latency() * self.latency()).max(0.0)
-    }
-
-    /// The standard error of the mean latency.
-    pub fn latency_error(&self) -> Seconds {
-        (self.latency_variance() / (self.count - 1.0).max(1.0)).sqrt()
-    }
-
-    /// How latency moves with load, and the standard error of that: 1 behind a queue, 0 with none.
-    pub fn elasticity(&self) -> Option<(f64, f64)> {
-        let spread = self.load_variance();
-        if self.count < 10.0 || spread < 0.05 || self.latency <= 0.0 {
-            return None;
-        }
-        let slope = (self.mean(self.product) - self.load() * self.latency()) / spread;
-        let residual = (self.latency_variance() - slope * slope * spread).max(0.0);
-        let scale = self.load() / self.latency();
-        Some((slope * scale, (residual / spread / (self.count - 2.0)).sqrt() * scale))
+    fn is_sound(&self) -> bool {
+        (self.end().0 + self.load.0).is_finite() && self.latency >= Seconds::ZERO
     }
 }
 
@@ -87,7 +89,7 @@ impl Histogram {
     const FIRST: u32 = 0.0005f32.to_bits() >> Self::SHIFT;
 
     pub fn record(&mut self, latency: Seconds) {
-        let bin = ((latency as f32).to_bits() >> Self::SHIFT).saturating_sub(Self::FIRST).min(63);
+        let bin = ((latency.0 as f32).to_bits() >> Self::SHIFT).saturating_sub(Self::FIRST).min(63);
         if let Some(count) = self.0.get_mut(bin as usize) {
             *count += 1.0;
         }
@@ -104,7 +106,9 @@ impl Histogram {
         let edge = |bin: u32| f32::from_bits((Self::FIRST + bin) << Self::SHIFT);
         for (bin, count) in (0..).zip(self.0) {
             if count > 0.0 && rank <= count {
-                return Some((edge(bin) + (edge(bin + 1) - edge(bin)) * rank / count).into());
+                return Some(seconds(
+                    (edge(bin) + (edge(bin + 1) - edge(bin)) * rank / count).into(),
+                ));
             }
             rank -= count;
         }
@@ -112,84 +116,151 @@ impl Histogram {
     }
 }
 
-/// Which clients and endpoints were seen, one bit for each by its hash.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Spread {
-    pub clients: u64,
-    pub endpoints: u64,
-}
-
-impl Spread {
-    /// New ids count as one client, or one sender could make its errors look like everyone's.
-    pub const NEWCOMERS: u64 = 1 << 63;
-
-    pub fn add(&mut self, other: Self) {
-        self.clients |= other.clients;
-        self.endpoints |= other.endpoints;
-    }
-}
-
+/// Exact totals, however few samples are kept.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Counts {
-    /// Tokens admitted.
-    pub admitted: f64,
-    /// Requests from ids that are not established.
-    pub newcomers: f64,
-    pub shed_for_load: f64,
-    pub shed_for_rate: f64,
-
+    /// What the requests that came, and those that were let in, cost.
+    pub demanded: Tokens,
+    pub admitted: Tokens,
+    /// Requests from ids that are not yet regulars.
+    pub newcomers: Requests,
+    pub refused_by_bound: Requests,
+    pub refused_by_ceiling: Requests,
     /// Every request that the upstream answered or failed.
-    pub outcomes: f64,
-    pub failures: f64,
-    /// Prompt 4xx answers.
-    pub declined: f64,
+    pub outcomes: Requests,
+    pub failures: Requests,
     /// Outcomes that took longer than `latency_p95`.
-    pub slow: f64,
-    /// Outcomes of requests that later ones had long overtaken, such as long polls.
-    pub held: f64,
-    /// Requests that have just been found to be held.
-    pub set_aside: f64,
-    /// Of `Samples::failed`, those that timed out or were abandoned.
-    pub expired: f64,
+    pub slow: Requests,
+    /// What those that were served cost.
+    pub served: Tokens,
 }
 
 impl Counts {
+    /// Keeps this share of the old totals and adds the new.
     pub fn blend(&mut self, keep: f64, new: &Self) {
-        let counts: &mut [f64; 11] = bytemuck::cast_mut(self);
-        for (count, new) in counts.iter_mut().zip(bytemuck::cast::<_, [f64; 11]>(*new)) {
+        let counts: &mut [f64; 9] = bytemuck::cast_mut(self);
+        for (count, new) in counts.iter_mut().zip(bytemuck::cast::<_, [f64; 9]>(*new)) {
             *count = *count * keep + new;
         }
     }
 
+    pub fn refused(&self) -> Requests {
+        self.refused_by_bound + self.refused_by_ceiling
+    }
+
+    /// Whether nothing came, and nothing ended.
+    pub fn is_empty(&self) -> bool {
+        self.demanded + self.admitted == Tokens::ZERO && self.outcomes == Requests::ZERO
+    }
+
     pub fn error_rate(&self) -> Option<f64> {
-        (self.outcomes >= 1.0).then(|| self.failures / self.outcomes)
+        (self.outcomes >= requests(1.0)).then(|| self.failures / self.outcomes)
     }
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Samples {
+pub struct Totals {
     pub counts: Counts,
-    /// Successes that were not held.
-    pub served: Moments,
-
-    /// Failures that were not held.
-    pub failed: Moments,
-    pub seen: Spread,
-    pub failing: Spread,
     pub latencies: Histogram,
 }
 
-impl Samples {
-    pub fn add(&mut self, new: &Self) {
-        self.counts.blend(1.0, &new.counts);
-        self.served.blend(1.0, &new.served);
+impl Default for Totals {
+    fn default() -> Self {
+        Self::zeroed()
+    }
+}
 
-        self.failed.blend(1.0, &new.failed);
-        self.seen.add(new.seen);
-        self.failing.add(new.failing);
-        self.latencies.blend(1.0, &new.latencies);
+impl Totals {
+    pub fn blend(&mut self, keep: f64, new: &Self) {
+        self.counts.blend(keep, &new.counts);
+        self.latencies.blend(keep, &new.latencies);
+    }
+}
+
+/// What one worker has in flight to one endpoint. It reports totals, never steps, so nothing can leak.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Census {
+    pub worker: u64,
+    pub stamp: Seconds,
+    pub endpoint: EndpointId,
+    /// Requests that the upstream is taken to be working on, and responses that it is streaming.
+    pub working: u32,
+    pub streaming: u32,
+    /// Requests with no outcome yet, uploads included.
+    pub unanswered: u32,
+}
+
+/// What has been seen since it was last handed on.
+pub struct Samples {
+    pub totals: Totals,
+    pub samples: Vec<Sample>,
+    pub census: Vec<Census>,
+    /// One sample in `stride` is kept, and `skipped` have gone by since the last.
+    stride: u32,
+    skipped: u32,
+}
+
+impl Default for Samples {
+    fn default() -> Self {
+        Record::empty().into()
+    }
+}
+
+impl From<Record<Totals, Sample, Census>> for Samples {
+    fn from(Record { head, first, second }: Record<Totals, Sample, Census>) -> Self {
+        Self { totals: head, samples: first, census: second, stride: 1, skipped: 0 }
+    }
+}
+
+impl Samples {
+    pub fn key(store: &Store, cluster: &str) -> Key {
+        store.key(&SAMPLES, cluster.as_bytes())
+    }
+
+    pub fn record(&mut self, sample: Sample) {
+        self.skipped += 1;
+        if self.skipped < self.stride {
+            return;
+        }
+        self.skipped = 0;
+        self.samples.push(Sample { weight: self.stride, ..sample });
+        if self.samples.len() >= MAX_FROM_WORKER {
+            self.stride = self.stride.saturating_mul(2);
+            let thinned = self.samples.iter().step_by(2);
+            self.samples = thinned.map(|kept| Sample { weight: self.stride, ..*kept }).collect();
+        }
+    }
+
+    /// Hands everything to the controller, in place of this worker's last census.
+    pub fn send(&mut self, store: &Store, key: &Key, worker: u64) {
+        let sent = store.update(key, |record: &mut Record<Totals, Sample, Census>| {
+            record.head.blend(1.0, &self.totals);
+            record.first.extend(&self.samples);
+            record.first.truncate(MAX_UNREAD);
+            record.second.retain(|census| census.worker != worker);
+            record.second.extend(&self.census);
+        });
+        if sent.is_some() {
+            *self = Self::default();
+        }
+    }
+
+    /// Takes what the workers have sent, with the samples in the order that they ended.
+    pub fn receive(store: &Store, key: &Key, now: Seconds) -> Option<Self> {
+        let mut taken = store.update(key, |record: &mut Record<Totals, Sample, Census>| {
+            record.second.retain(|census| now - census.stamp < WORKER_SILENT);
+            let left = Record { second: record.second.clone(), ..Record::empty() };
+            Self::from(std::mem::replace(record, left))
+        })?;
+        taken.samples.retain(Sample::is_sound);
+        taken.samples.sort_unstable_by(|a, b| a.end().0.total_cmp(&b.end().0));
+        Some(taken)
+    }
+
+    pub fn unanswered(&self) -> u32 {
+        self.census.iter().map(|census| census.unanswered).fold(0, u32::saturating_add)
     }
 }

@@ -1,6 +1,6 @@
 //! Why the ceiling moved: its last few changes of direction.
 
-use crate::host::Seconds;
+use crate::units::{Seconds, TokenRate};
 use bytemuck::{Pod, Zeroable};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,8 +67,8 @@ impl std::fmt::Display for Cause {
 pub struct Change {
     /// Zero for an unused entry.
     pub at: Seconds,
-    pub from: f64,
-    pub to: f64,
+    pub from: TokenRate,
+    pub to: TokenRate,
     pub cause: Cause,
 }
 
@@ -81,7 +81,7 @@ impl Journal {
     /// Says whether this is a change of direction. A move that goes on only extends its entry.
     pub fn record(&mut self, change: Change) -> bool {
         let [last, ..] = &mut self.0;
-        let turned = last.at == 0.0 || (last.to > last.from) != (change.to > change.from);
+        let turned = last.at == Seconds::ZERO || (last.to > last.from) != (change.to > change.from);
         if turned || last.cause.signal != change.cause.signal {
             self.0.rotate_right(1);
             self.0[0] = change;

@@ -183,14 +183,3 @@ impl Template {
         fixed.join(&b'/')
     }
 }
-
-/// A small hash of the method and the path's shape. Segments with digits count as ids.
-pub fn endpoint(method: &[u8], path: &[u8]) -> u8 {
-    let words = path.split(|byte| *byte == b'/').take(6);
-    let words = words.filter(|word| word.len() <= 32 && !word.iter().any(u8::is_ascii_digit));
-    let bytes = method.iter().chain(words.flatten());
-    let hash = bytes.fold(0u32, |hash, byte| {
-        (hash ^ u32::from(*byte)).wrapping_mul(0x9e37_79b1).rotate_left(5)
-    });
-    (hash.wrapping_mul(0x9e37_79b1) >> 24) as u8
-}

@@ -1,12 +1,12 @@
 //! One root of the filter: a limiter, a member of the election, and a controller in case it wins.
 
-use crate::admit::gate::traffic::StreamId;
 use crate::config::{Config, ConfigError};
 use crate::host::{Host, Seconds};
 use crate::request::Headers;
 use crate::request::digest::{SECRET_VARIABLE, Secret};
 use crate::runtime::controller::Controller;
 use crate::runtime::election::{HEARTBEAT, Member, Published};
+use crate::runtime::limiter::StreamId;
 use crate::runtime::limiter::{Action, Limiter};
 use crate::runtime::{naming, refused_config, tick};
 use crate::store::{Kind, Store};
@@ -51,10 +51,16 @@ impl Filter {
         })
     }
 
-    pub fn request(&mut self, id: StreamId, headers: Headers, now: Seconds) -> Action {
+    pub fn request(
+        &mut self,
+        id: StreamId,
+        headers: Headers,
+        complete: bool,
+        now: Seconds,
+    ) -> Action {
         self.member.note_request(now);
         self.busy = true;
-        self.limiter.request(id, headers, now)
+        self.limiter.request(id, headers, complete, now)
     }
 
     /// The time until the next tick is wanted. It can change with any request.
@@ -72,7 +78,7 @@ impl Filter {
 
     /// Returns the queued requests whose wait is over.
     pub fn tick(&mut self, now: Seconds) -> Vec<(StreamId, Action)> {
-        let resolved = self.limiter.poll_queue(now);
+        let resolved = self.limiter.serve_queues(now);
         if now - self.ticked < tick::BUSY - tick::QUEUEING {
             return resolved;
         }

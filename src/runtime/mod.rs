@@ -1,5 +1,6 @@
 //! What runs in a proxy: the filter, the controller service and the status view.
 
+mod checkpoint;
 pub mod controller;
 pub(crate) mod election;
 pub mod filter;

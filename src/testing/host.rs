@@ -18,6 +18,9 @@ pub struct MemoryHost {
     pub seed: Cell<u64>,
     /// Each `set` first runs the last of these, which lets a test lose it a race.
     pub before_set: RefCell<Vec<Hook>>,
+    /// The doorbells that have been rung and not yet answered, each with the time on `wall_clock`.
+    pub rung: RefCell<Vec<(u32, Seconds)>>,
+    doorbells: Cell<u32>,
     metrics: RefCell<Vec<(String, u64)>>,
     last_cas: Cell<u32>,
 }
@@ -85,6 +88,15 @@ impl Host for MemoryHost {
         let mut calls = self.calls.borrow_mut();
         calls.push(call.clone());
         Some(calls.len() as u32 - 1)
+    }
+
+    fn doorbell(&self, _: u64) -> u32 {
+        self.doorbells.set(self.doorbells.get() + 1);
+        self.doorbells.get()
+    }
+
+    fn ring(&self, doorbell: u32) {
+        self.rung.borrow_mut().push((doorbell, self.wall_clock.get()));
     }
 
     fn env(&self, name: &str) -> Option<Vec<u8>> {

@@ -1,10 +1,10 @@
 //! A simulated proxy: filter roots and a service that share one host, each ticking when it asks to.
 
-use crate::admit::gate::traffic::StreamId;
 use crate::config::Config;
 use crate::host::{Host, Seconds};
 use crate::request::Headers;
 use crate::runtime::filter::Filter;
+use crate::runtime::limiter::StreamId;
 use crate::runtime::limiter::{Action, HeaderList, Reply};
 use crate::runtime::service::Service;
 use crate::runtime::status::{self, LimiterStatus, UpstreamStatus};
@@ -15,6 +15,8 @@ use std::rc::Rc;
 
 /// The limiter takes a time of zero for "never".
 pub const START: Seconds = 1000.0;
+/// How long a worker takes to answer its doorbell.
+const WAKE_UP: Seconds = 0.0002;
 pub const ID: &str = "x-client-id";
 pub const ANN: Fields = &[(ID, "ann")];
 pub const BOB: Fields = &[(ID, "bob")];
@@ -136,6 +138,12 @@ impl Proxy {
 
     /// When a root or the service next ticks. Any other call may bring it forward.
     pub fn next_tick(&self) -> Seconds {
+        for (doorbell, at) in self.host.rung.take() {
+            let rung = |root: &&Rc<Root>| root.filter.borrow().limiter.doorbell() == Some(doorbell);
+            for root in self.roots.iter().filter(rung) {
+                root.due.set(root.due.get().min(at + WAKE_UP));
+            }
+        }
         let service = self.service.borrow().as_ref().map(|(_, due)| *due);
         let dues = self.roots.iter().map(|root| root.due.get()).chain(service);
         dues.fold(f64::INFINITY, f64::min)
@@ -175,11 +183,25 @@ impl Proxy {
     }
 
     pub fn open_raw(&self, worker: usize, headers: Headers) -> Sent {
+        self.begin(worker, headers, true)
+    }
+
+    /// Sends the headers of a request whose body is still to come.
+    pub fn begin_upload(&self, worker: usize, fields: Fields) -> Sent {
+        with_headers(fields, |headers| self.begin(worker, headers, false))
+    }
+
+    /// Envoy shows the filter a body only once the request has been let go.
+    pub fn end_upload(&self, sent: &Sent) {
+        sent.root.filter.borrow_mut().limiter.uploaded(sent.id, self.now());
+    }
+
+    fn begin(&self, worker: usize, headers: Headers, complete: bool) -> Sent {
         let (root, now) = (self.roots[worker].clone(), self.now());
         let id = self.last_stream.get() + 1;
         self.last_stream.set(id);
         let mut filter = root.filter.borrow_mut();
-        let action = filter.request(id, headers, now);
+        let action = filter.request(id, headers, complete, now);
         root.due.set(root.due.get().min(now + filter.tick_period()));
         drop(filter);
         Sent { id, action, root }
@@ -195,7 +217,7 @@ impl Proxy {
         let defaults = [(":status", "200"), ("x-envoy-upstream-service-time", "1")];
         with_headers(&[fields, &defaults].concat(), |headers| {
             let limiter = &mut sent.root.filter.borrow_mut().limiter;
-            limiter.response(sent.id, headers, self.now())
+            limiter.response(sent.id, headers, false, self.now())
         })
     }
 

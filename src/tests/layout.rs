@@ -68,7 +68,7 @@ fn format_1_opens_whole() {
     proxy.host.seed.set(1000);
 
     let upstream = proxy.upstream();
-    assert_eq!((upstream.ceiling, upstream.queued), (Some(425.0), 15));
+    assert_eq!(upstream.ceiling, Some(425.0));
     assert_eq!((upstream.changes[0].from, upstream.changes[0].to), (Some(500.0), Some(425.0)));
     assert!(upstream.changes[0].reason.starts_with("latency_p95"));
     assert_eq!(proxy.status().heaviest.len(), 3);

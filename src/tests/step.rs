@@ -26,6 +26,8 @@ pub fn stepping() -> serde_json::Value {
 pub fn started() -> Proxy {
     let proxy = Proxy::new(2, stepping());
     proxy.start_service();
+    // An interval starts afresh when the service takes over from a filter.
+    proxy.run(1.0);
     assert!(proxy.admits(ANN));
     proxy.run(1.0);
     proxy

@@ -2,8 +2,7 @@
 
 use crate::{Arrival, Decision, Proxy, Stream};
 use std::collections::HashMap;
-use tidegate::admit::gate::traffic::StreamId;
-use tidegate::runtime::limiter::Action;
+use tidegate::runtime::limiter::{Action, StreamId};
 use tidegate::testing::{self, START, Sent};
 use tidegate_model::{CLIENT_HEADER, Scenario};
 
@@ -77,21 +76,24 @@ fn grpc_status(status: u16) -> (&'static str, &'static str) {
 impl Proxy for Tidegate {
     fn request_headers(&mut self, now: f64, stream: Stream, arrival: Arrival) -> Decision {
         self.advance(now);
-        let Arrival { worker, request, call, body_follows: _ } = arrival;
+        let Arrival { worker, request, call, body_follows } = arrival;
         let (path, client) = (call.path_for(request.path_seed), request.id.to_string());
         let mut fields =
             vec![(":method", call.method()), (":path", &path), (CLIENT_HEADER, &client)];
         fields.extend(call.request_type().map(|value| ("content-type", value)));
-        let sent = self.proxy.open_on(worker, &fields);
+        let sent = match body_follows {
+            true => self.proxy.begin_upload(worker, &fields),
+            false => self.proxy.open_on(worker, &fields),
+        };
         let (id, decision) = (sent.id, decision(&sent.action));
         self.open
             .insert(stream, Open { sent, grpc: call.grpc, response_type: call.response_type() });
         self.obey(stream, id, decision)
     }
 
-    /// The limiter does not watch request bodies.
-    fn request_complete(&mut self, now: f64, _stream: Stream) -> Decision {
+    fn request_complete(&mut self, now: f64, stream: Stream) -> Decision {
         self.advance(now);
+        self.proxy.end_upload(&self.open[&stream].sent);
         Decision::Forward
     }
 

@@ -1,107 +1,82 @@
 //! Max-min fair shares, by virtual time.
 //!
-//! Each admission moves a client's tag ahead by cost / weight. Its lead over virtual time is its
-//! debt, and the more it owes, the emptier the gate must be to let it in. A client whose debt has
-//! reached the allowance is let in only when there is room to spare, and then virtual time moves
-//! with it, which credits everyone else as much. So nobody is refused who has had less than the
-//! best-served client, no capacity is held back, and no rate has to be estimated.
+//! Each admission moves its client's *tag* ahead by what the request uses, over the client's weight:
+//! tokens at the ceiling, and time in flight under a bound. The lowest tag goes first. Virtual time
+//! follows the tags that are served, a little behind, and no tag counts as earlier than it. So a
+//! client under its share always goes first, an idle one saves up little, and no rate is estimated.
 
-use super::Limits;
+use super::newcomers::Familiarity;
 use crate::config::Priority;
-use crate::host::Seconds;
 use crate::request::digest::ClientId;
+use crate::units::{Seconds, seconds};
 use bytemuck::{Pod, Zeroable};
 
-/// An id with this many attempts is a client. A flood uses each id a few times at most.
-pub const ESTABLISHED: u16 = 24;
-/// Just after a start every id is new, so none is held against its owner.
-const GRACE: Seconds = 1.5;
-/// New ids may be established at their third attempt, as long as there are few of them.
-const PROMOTIONS: f64 = 64.0;
-const PROMOTIONS_PER_SECOND: f64 = 4.0;
 /// A pause this long in contention wipes all debts.
-const EPISODE_GAP: Seconds = 2.0;
+pub const EPISODE_GAP: Seconds = seconds(2.0);
+/// Virtual time jumps by this between episodes, which leaves every old tag behind.
+const EPISODE_STEP: f64 = 1e6;
 /// When contention starts, a client owes what it used in this much time.
-const OPENING_DEBT: Seconds = 0.1;
+const OPENING_DEBT: Seconds = seconds(0.1);
+/// A client may run ahead by this much time's worth of a fair share, or by this many requests.
+const ALLOWANCE: (Seconds, f64) = (seconds(1.0), 10.0);
 
-/// A request, as fair shares see it.
+/// Who asks, as fair shares see it.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Claim {
+pub struct Applicant {
     pub client: ClientId,
-    pub cost: f64,
     pub weight: f64,
     pub priority: Priority,
     pub retry: bool,
-    pub tag: Option<f64>,
+    /// Roughly its requests of the last second.
     pub recent_use: f64,
     /// This one included.
     pub attempts: u16,
-    /// Since the client's last attempt.
+    /// Since its last attempt.
     pub idle_for: Seconds,
 }
 
-/// A client's count of attempts after one more. Those made while there was room for everyone count
-/// for more, as do those after a long pause: neither is how a flood gets in.
-pub fn count_attempt(attempts: u16, contended: bool, idle_for: Seconds) -> u16 {
-    let worth = if contended { 1 } else { 5 } * if idle_for > 2.5 { 4 } else { 1 };
-    ESTABLISHED.min(attempts.saturating_add(worth))
-}
-
-impl Claim {
-    pub fn step(&self) -> f64 {
-        self.cost / self.weight
+impl Applicant {
+    /// Its place in the order of shedding: 0 for a critical first attempt, 5 for a sheddable retry.
+    pub fn class(&self) -> u8 {
+        2 * (Priority::Critical as u8 - self.priority as u8) + u8::from(self.retry)
     }
 }
 
-/// A claim's place in the order of shedding.
-#[derive(Clone, Copy, Debug)]
-pub struct Standing {
-    /// How far into the gate's reserve it may go: 0 not at all, 1 to the end, 2 for critical traffic.
-    pub reach: f64,
-    /// The client's tag, before this request.
+/// The lowest goes first.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Pod, Zeroable)]
+pub struct Rank {
+    pub class: u64,
     pub tag: f64,
-    pub established: bool,
-    /// Whether it shares one tag with all other new ids.
-    pooled: bool,
 }
 
-/// Each priority has its own, so that a busy critical client does not credit normal ones.
+/// Virtual time for one priority. Each has its own, so that a busy critical client credits no normal one.
 #[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Clock {
-    time: f64,
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Clock {
+    pub time: f64,
     /// Tags below this are from an earlier episode.
     floor: f64,
-    /// The tag of all new ids together.
-    newcomers: f64,
-    first_attempt_seen: Seconds,
-    retry_seen: Seconds,
+    /// The one tag of all strangers.
+    strangers: f64,
+    /// How far time has lately come in one [`ALLOWANCE`]; that is, the fair share.
+    pace: f64,
+    /// The mean step of a tag.
+    step: f64,
+    stamp: Seconds,
 }
 
+/// A clock for each priority.
 #[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Shares {
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Clocks {
     sheddable: Clock,
     normal: Clock,
     critical: Clock,
-    pub born: Seconds,
-    episode_start: Seconds,
-    last_claim: Seconds,
-    last_refusal: Seconds,
-    last_claimant: u64,
-    /// When two different clients, or priorities, last followed each other.
-    last_rivalry: Seconds,
-    largest_step: f64,
-    promotions_used: f64,
-    visitors_used: f64,
 }
 
-fn lately(then: Seconds, now: Seconds) -> bool {
-    then > 0.0 && now - then < EPISODE_GAP
-}
-
-impl Shares {
-    fn clock(&mut self, priority: Priority) -> &mut Clock {
+impl Clocks {
+    pub fn of(&mut self, priority: Priority) -> &mut Clock {
         match priority {
             Priority::Sheddable => &mut self.sheddable,
             Priority::Normal => &mut self.normal,
@@ -109,123 +84,51 @@ impl Shares {
         }
     }
 
-    /// Its rate is the fair share.
-    pub fn progress(&self) -> f64 {
-        [self.sheddable, self.normal, self.critical]
-            .iter()
-            .map(|clock| clock.time - clock.floor)
-            .sum()
-    }
-
-    pub fn contended(&self, now: Seconds) -> bool {
-        lately(self.last_refusal, now)
-    }
-
-    /// How long there has been contention, if more than one party is in it.
-    pub fn rivalry(&self, now: Seconds) -> Seconds {
-        if lately(self.last_rivalry, now) { now - self.episode_start } else { 0.0 }
-    }
-
-    /// The reach of the most deserving request there may be.
-    pub fn top_reach(&self, now: Seconds) -> f64 {
-        if lately(self.critical.first_attempt_seen, now) { 2.0 } else { 1.0 }
-    }
-
-    fn allowance(&self, published: f64) -> f64 {
-        published.max((3.0 * self.largest_step).min(300.0))
-    }
-
-    fn observe(&mut self, claim: &Claim, now: Seconds) {
-        if !lately(self.last_claim, now) {
-            self.episode_start = now;
-            self.largest_step = 0.0;
-            for clock in [&mut self.sheddable, &mut self.normal, &mut self.critical] {
-                clock.time += 1e6;
-                clock.floor = clock.time;
+    /// There is contention now.
+    pub fn advance(&mut self, now: Seconds) {
+        for clock in [&mut self.sheddable, &mut self.normal, &mut self.critical] {
+            let elapsed = (now - clock.stamp).max(Seconds::ZERO);
+            if elapsed >= EPISODE_GAP {
+                let time = clock.time + EPISODE_STEP;
+                *clock = Clock { time, floor: time, ..Clock::default() };
             }
-        }
-        let refilled = (now - self.last_claim).max(0.0) * PROMOTIONS_PER_SECOND;
-        self.promotions_used = (self.promotions_used - refilled).max(0.0);
-        self.last_claim = now;
-        self.largest_step = self.largest_step.max(claim.step());
-        let claimant = claim.client ^ (claim.priority as u64 * 2 + u64::from(claim.retry) + 1);
-        if ![0, claimant].contains(&self.last_claimant) {
-            self.last_rivalry = now;
-        }
-        self.last_claimant = claimant;
-        let clock = self.clock(claim.priority);
-        *(if claim.retry { &mut clock.retry_seen } else { &mut clock.first_attempt_seen }) = now;
-    }
-
-    pub fn standing(&mut self, claim: &Claim, limits: &Limits, now: Seconds) -> Standing {
-        let ordinary = 2.0 * limits.newcomer_rate;
-        self.visitors_used =
-            (self.visitors_used - (now - self.last_claim).max(0.0) * ordinary).max(0.0);
-        self.observe(claim, now);
-        let allowance = self.allowance(limits.allowance);
-        let mut established = claim.attempts >= ESTABLISHED || now - self.born < GRACE;
-        // Where most clients are occasional visitors, new ids at about their usual rate are no flood.
-        let visitor =
-            !established && self.visitors_used + 1.0 <= ordinary.min(4.0 + 0.5 * ordinary);
-        self.visitors_used += f64::from(visitor);
-        let clock = *self.clock(claim.priority);
-        let debt = match claim.tag.filter(|tag| *tag >= clock.floor) {
-            Some(tag) => tag - clock.time,
-            None if established || visitor => {
-                (claim.recent_use - 1.0) * OPENING_DEBT * claim.step()
-            }
-            None => allowance,
-        };
-        let debt = debt.min(allowance + claim.step()).max(0.0);
-        let credit = (1.0 - debt / allowance).max(0.0);
-        if !established && claim.attempts >= 3 && self.promotions_used + 1.0 <= PROMOTIONS {
-            self.promotions_used += 1.0;
-            established = true;
-        }
-        // Among new ids, a real client is one that waits and tries again.
-        let persistence =
-            0.2 * claim.idle_for.min(1.0).sqrt() + if claim.attempts == 3 { 0.2 } else { 0.0 };
-        let merit = match (claim.attempts >= ESTABLISHED, established || visitor) {
-            (true, _) => credit * credit,
-            (false, true) => (0.8 * credit * credit).max(persistence),
-            (false, false) => persistence,
-        };
-        Standing {
-            reach: self.reach(claim, merit, now),
-            tag: clock.time + debt,
-            established,
-            pooled: !established && !visitor,
+            clock.pace /= 1.0 + elapsed / ALLOWANCE.0;
+            clock.stamp = clock.stamp.max(now);
         }
     }
+}
 
-    /// Stacks the kinds of traffic that are present, the first to be shed lowest.
-    fn reach(&self, claim: &Claim, merit: f64, now: Seconds) -> f64 {
-        let above = |seen: Seconds, gap: f64| if lately(seen, now) { gap } else { 0.0 };
-        let sheddable = above(self.sheddable.retry_seen, 0.1);
-        let retry = sheddable + above(self.sheddable.first_attempt_seen, 0.3);
-        let normal = retry + above(self.normal.retry_seen, 0.2);
-        match (claim.priority, claim.retry) {
-            (Priority::Sheddable, true) => 0.0,
-            (Priority::Sheddable, false) => sheddable + 0.15 * merit,
-            (Priority::Normal, true) => retry + 0.1 * merit,
-            (Priority::Normal, false) => normal + (1.0 - normal) * merit,
-            (Priority::Critical, true) => 1.3,
-            (Priority::Critical, false) => 1.5 + 0.5 * merit,
-        }
+impl Clock {
+    /// How far a tag may lead before its client is over its share.
+    pub fn allowance(&self) -> f64 {
+        self.pace.max(ALLOWANCE.1 * self.step)
     }
 
-    pub fn admitted(&mut self, claim: &Claim, standing: &Standing, allowance: f64) {
-        let allowance = self.allowance(allowance);
-        let clock = self.clock(claim.priority);
-        let mut tag = standing.tag;
-        if standing.pooled {
-            tag = clock.newcomers.max(clock.time);
-            clock.newcomers = tag + claim.step();
-        }
-        clock.time = clock.time.max(tag - allowance);
+    /// The applicant's tag, given the one in its slot and the `step` that its request would add.
+    pub fn tag(&self, applicant: &Applicant, stored: Option<f64>, step: f64) -> f64 {
+        let opening = (applicant.recent_use - 1.0) * OPENING_DEBT.0 * step;
+        stored.filter(|tag| *tag >= self.floor).unwrap_or(self.time + opening).max(self.time)
     }
 
-    pub fn refused(&mut self, now: Seconds) {
-        self.last_refusal = now;
+    /// The tag that a request is ranked by: a stranger's own counts for nothing.
+    pub fn effective(&self, familiarity: Familiarity, tag: f64) -> f64 {
+        if familiarity == Familiarity::Stranger { self.strangers } else { tag }.max(self.time)
+    }
+
+    /// A request with this tag has been let in.
+    pub fn serve(&mut self, familiarity: Familiarity, tag: f64, step: f64) {
+        let tag = self.effective(familiarity, tag);
+        self.charge(familiarity, step);
+        self.step += (step - self.step) / if self.step > 0.0 { 16.0 } else { 1.0 };
+        let moved = (tag - self.allowance() - self.time).max(0.0);
+        self.time += moved;
+        self.pace += moved;
+    }
+
+    /// Others' tags are in their slots.
+    pub fn charge(&mut self, familiarity: Familiarity, step: f64) {
+        if familiarity == Familiarity::Stranger {
+            self.strangers = self.strangers.max(self.time) + step;
+        }
     }
 }

@@ -1,153 +1,92 @@
-//! A gate is one ceiling's record in shared data: the limits that the controller publishes, the
-//! state that enforces them, and the samples that the workers send back.
+//! A gate admits requests to one upstream: under its ceiling, and under its bounds on requests in flight.
+//!
+//! Its record in shared data holds only what the workers must agree on. Waiting requests stay with
+//! their worker, which reports the best and the worst of each queue; that is enough to keep one order.
 
+mod ceiling;
 pub mod fair;
-pub mod lane;
-mod queue;
-pub mod traffic;
+pub mod limits;
+pub mod newcomers;
+pub mod queue;
+pub mod worker;
 
-use crate::config::Config;
-use crate::host::Seconds;
-use crate::measure::samples::Samples;
-use crate::store::{Key, Kind, Record, Store};
+use crate::measure::flights::MAX_BOUNDS;
+use crate::measure::samples::WORKER_SILENT;
+use crate::store::{Key, Kind, Record, Store, take};
+use crate::units::{Requests, Seconds, Tokens, requests, seconds};
 use bytemuck::{Pod, Zeroable};
-use fair::{Claim, Shares, Standing};
-use queue::Waiter;
+use ceiling::Bucket;
+use fair::{Clocks, Rank};
+use limits::{Bound, Limits};
+use newcomers::Newcomers;
 
-const GATE: Kind = Kind::new("gate");
+const GATE: Kind = Kind { name: "gate", upgrades: &[keep_the_bucket] };
 
 /// The shared list of clusters that have a gate.
 pub const GATES: Kind = Kind::new("gates");
 pub const MAX_GATES: usize = 2_000;
 
-/// A worker reports on every tick while it has requests in flight; one this silent has trapped.
-const LANE_EXPIRY: Seconds = 2.0;
-/// The least number of requests in flight that critical traffic may add to any bound.
-const CRITICAL_ROOM: f64 = 12.0;
-/// The least debt at which a client counts as over its share, in requests.
-pub const MIN_ALLOWANCE: f64 = 10.0;
+/// There is a queue for each bound, and a last one for the ceiling alone.
+pub const QUEUES: usize = MAX_BOUNDS + 1;
+pub const CEILING: usize = MAX_BOUNDS;
 
+/// A worker with waiting requests reports every few milliseconds. Nobody waits behind one this late.
+const WORKER_STALLED: Seconds = seconds(0.05);
+
+/// One worker's part of one queue.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Limits {
-    /// The ceiling. Like `burst`, `load` and `horizon`, it may be infinite.
-    pub rate: f64,
-    pub burst: f64,
-    /// The requests in flight at which clients over their share are refused.
-    pub load: f64,
-    /// How much further the most deserving request may go.
-    pub band: f64,
-    /// Whatever is in flight, one request gets through this often.
-    pub probe_every: Seconds,
-
-    /// A request this old that later ones have overtaken is held, not queued.
-    pub horizon: Seconds,
-    /// See [`fair`].
-    pub allowance: f64,
-    /// The requests per second from new ids that are ordinary here.
-    pub newcomer_rate: f64,
-    /// Limits that no controller renews lapse, so that a stale ceiling cannot stay in force.
-    pub valid_until: Seconds,
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+struct Part {
+    in_flight: u32,
+    waiting: u32,
+    best: Rank,
+    worst: Rank,
 }
 
-impl Limits {
-    /// A ceiling, and no bound on requests in flight.
-    pub fn at_rate(config: &Config, rate: f64) -> Self {
-        let ceiling = config.bounds();
-        // Just enough that a late tick loses no tokens: any more would let clumps through.
-        let smooth = config.queue.is_some() && ceiling.burst.is_none();
-        let burst =
-            if smooth || rate.is_infinite() { 1.0 + rate * 0.01 } else { ceiling.burst_at(rate) };
-        Self {
-            rate,
-            burst,
-            load: f64::INFINITY,
-            horizon: f64::INFINITY,
-            allowance: MIN_ALLOWANCE,
-            ..Self::zeroed()
-        }
-    }
-
-    pub fn initial(config: &Config) -> Self {
-        Self::at_rate(config, config.bounds().start())
-    }
-}
-
-/// What one worker has in flight. It reports totals, never steps, so nothing can leak.
+/// A worker reports totals, never steps, so nothing can leak.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Report {
+struct Report {
     worker: u64,
     stamp: Seconds,
     /// Tokens it holds, to spend without asking.
-    leased: f64,
-    /// The summed age of the requests in `load`.
-    ages: Seconds,
-    /// Requests in flight that are not held.
-    load: u32,
-    in_flight: u32,
+    prepaid: Tokens,
+    doorbell: u32,
+    /// Not zero if that has been rung since this report.
+    rung: u32,
+    parts: [Part; QUEUES],
+}
+
+/// What the workers share of one queue.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+struct Shared {
+    clocks: Clocks,
+    /// The time that places have stood empty, less the time spent over a fractional limit.
+    credit: Seconds,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Head {
-    pub limits: Limits,
-    tokens: f64,
-    refilled: Seconds,
-    last_admission: Seconds,
-    /// The latest start of a request that has succeeded.
-    frontier: Seconds,
-    queue_round: f64,
-    pub shares: Shares,
-    pub samples: Samples,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
-    Admit,
-    Wait,
-    OverCeiling { wait: Seconds },
-    OverLoad,
-    QueueFull,
+struct Head {
+    bucket: Bucket,
+    newcomers: Newcomers,
+    queues: [Shared; QUEUES],
 }
 
 pub struct Gate {
-    pub head: Head,
+    head: Head,
     reports: Vec<Report>,
-    waiters: Vec<Waiter>,
 }
 
-impl Head {
-    fn has_room(&self, load: f64, reach: f64, now: Seconds) -> bool {
-        let Limits { load: bound, band, .. } = self.limits;
-        // The band narrows to push the load down, which must not reach critical requests.
-        let beyond =
-            if reach > 1.0 { 2.0 * (reach - 1.0) * (bound + band).max(CRITICAL_ROOM) } else { 0.0 };
-        load < bound + reach.min(1.0) * band + beyond
-            || now - self.last_admission >= self.limits.probe_every
-    }
-
-    fn take(&mut self, cost: f64, now: Seconds) {
-        self.tokens -= cost;
-        self.last_admission = now;
-    }
-
-    /// Tokens that can go to anyone without a thought for fairness.
-    fn spare_tokens(&self) -> f64 {
-        if self.limits.rate.is_infinite() {
-            f64::INFINITY
-        } else {
-            self.tokens - self.limits.burst / 2.0
-        }
-    }
-
-    /// Tokens kept for clients under their share. They come out of the refill, never out of the
-    /// burst, and a lone client is kept from none.
-    fn reserve(&self, now: Seconds) -> f64 {
-        let Limits { rate, burst, .. } = self.limits;
-        let wanted = (rate * 0.1 * self.shares.top_reach(now)).max(8.0);
-        wanted.min((burst - 1.0) / 2.0).min(rate * self.shares.rivalry(now))
-    }
+/// Version 1 began with nine numbers of limits, which the controller publishes anew, then the
+/// bucket. The rest was about requests in flight, which their own workers follow to the end.
+fn keep_the_bucket(mut bytes: &[u8]) -> Option<Vec<u8>> {
+    let mut record = Record::<Head, Report>::empty();
+    take::<[f64; 9]>(&mut bytes)?;
+    (record.head.bucket.tokens, record.head.bucket.refilled) =
+        (take(&mut bytes)?, take(&mut bytes)?);
+    Some(record.encode())
 }
 
 impl Gate {
@@ -155,124 +94,86 @@ impl Gate {
         store.key(&GATE, cluster.as_bytes())
     }
 
-    pub fn read(store: &Store, key: &Key) -> Self {
-        let Record { head, first, second } = store.read(key);
-        Self { head, reports: first, waiters: second }
+    pub fn read(store: &Store, key: &Key, limits: &Limits, now: Seconds) -> Self {
+        let Record::<_, _> { head, first, .. } = store.read(key);
+        let mut gate = Self { head, reports: first };
+        gate.advance(limits, now);
+        gate
     }
 
-    /// Brings the gate up to `now` and applies `change`. `initial` stands in for lapsed limits.
-    pub fn update<R>(
+    /// Brings the gate up to `now` and applies `change`. False means that it lost too many races.
+    fn update(
         store: &Store,
         key: &Key,
-        initial: &Limits,
-        now: Seconds,
-        mut change: impl FnMut(&mut Self) -> R,
-    ) -> Option<R> {
-        let mut result = None;
-        Self::update_record(store, key, initial, now, &mut |gate| result = Some(change(gate)))?;
-        result
-    }
-
-    fn update_record(
-        store: &Store,
-        key: &Key,
-        initial: &Limits,
+        limits: &Limits,
         now: Seconds,
         change: &mut dyn FnMut(&mut Self),
-    ) -> Option<()> {
-        store.update(key, |record: &mut Record<Head, Report, Waiter>| {
-            let Record { head, first, second } = std::mem::replace(record, Record::empty());
-            let mut gate = Self { head, reports: first, waiters: second };
-            gate.advance(initial, now);
+    ) -> bool {
+        let updated = store.update(key, |record: &mut Record<Head, Report>| {
+            let mut gate = Self { head: record.head, reports: std::mem::take(&mut record.first) };
+            gate.advance(limits, now);
             change(&mut gate);
-            *record = Record { head: gate.head, first: gate.reports, second: gate.waiters };
-        })
+            (record.head, record.first) = (gate.head, gate.reports);
+        });
+        updated.is_some()
     }
 
-    fn advance(&mut self, initial: &Limits, now: Seconds) {
-        self.reports.retain(|report| now - report.stamp < LANE_EXPIRY);
-        let head = &mut self.head;
-        if now > head.limits.valid_until {
-            head.limits = *initial;
+    fn advance(&mut self, limits: &Limits, now: Seconds) {
+        self.reports.retain(|report| now - report.stamp < WORKER_SILENT);
+        for report in self.reports.iter_mut().filter(|report| now - report.stamp > WORKER_STALLED) {
+            report.parts.iter_mut().for_each(|part| part.waiting = 0);
         }
-        if head.refilled == 0.0 || head.limits.rate.is_infinite() {
-            head.tokens = head.limits.burst;
-        } else {
-            head.tokens += (now - head.refilled).max(0.0) * head.limits.rate;
+        let elapsed = (now - self.head.bucket.refilled).max(Seconds::ZERO);
+        for (queue, bound) in limits.bounds.iter().enumerate().filter(|(_, it)| it.is_in_use()) {
+            let empty = bound.limit - self.in_flight(queue);
+            if let Some(shared) = self.head.queues.get_mut(queue) {
+                // Up to one request's worth, so that neither a lull nor a drain is made up for.
+                shared.credit = (shared.credit + elapsed * empty.0).within(-bound.turn, bound.turn);
+                shared.clocks.advance(now);
+            }
         }
-        head.refilled = head.refilled.max(now);
-        self.cap_tokens();
+        self.head.newcomers.start(now);
+        self.head.bucket.refill(limits, self.prepaid(), now);
     }
 
-    /// Leased tokens still count towards the burst.
-    fn cap_tokens(&mut self) {
-        self.head.tokens = self.head.tokens.min((self.head.limits.burst - self.leased()).max(0.0));
+    fn parts(&self, queue: usize) -> impl Iterator<Item = &Part> {
+        self.reports.iter().filter_map(move |report| report.parts.get(queue))
     }
 
-    pub fn publish(&mut self, limits: Limits) {
-        // A higher ceiling keeps a larger reserve, and must not refuse anyone while that fills.
-        let reserve = self.head.reserve(self.head.refilled);
-        self.head.limits = limits;
-        self.head.tokens += (self.head.reserve(self.head.refilled) - reserve).max(0.0);
-        self.cap_tokens();
+    pub fn in_flight(&self, queue: usize) -> Requests {
+        requests(self.parts(queue).map(|part| f64::from(part.in_flight)).sum())
     }
 
-    pub fn load(&self) -> f64 {
-        self.reports.iter().map(|report| f64::from(report.load)).sum()
+    pub fn waiting(&self, queue: usize) -> u32 {
+        self.parts(queue).map(|part| part.waiting).fold(0, u32::saturating_add)
     }
 
-    pub fn in_flight(&self) -> u32 {
-        self.reports.iter().map(|report| report.in_flight).fold(0, u32::saturating_add)
+    fn all_waiting(&self) -> u32 {
+        (0..QUEUES).map(|queue| self.waiting(queue)).fold(0, u32::saturating_add)
     }
 
-    pub fn mean_age(&self) -> Seconds {
-        self.reports.iter().map(|report| report.ages).sum::<f64>() / self.load().max(1.0)
+    /// The requests that wait for this cluster, in all queues.
+    pub fn queued(store: &Store, cluster: &str, now: Seconds) -> u32 {
+        Self::read(store, &Self::key(store, cluster), &Limits::zeroed(), now).all_waiting()
     }
 
-    pub fn burst_used(&self) -> f64 {
-        let left = (self.head.tokens + self.leased()) / self.head.limits.burst;
+    fn prepaid(&self) -> Tokens {
+        self.reports.iter().map(|report| report.prepaid).sum()
+    }
+
+    /// The share of the ceiling's burst that is spent.
+    pub fn burst_used(&self, limits: &Limits) -> f64 {
+        let left = (self.head.bucket.tokens + self.prepaid()) / limits.burst;
         if left.is_nan() { 0.0 } else { 1.0 - left }
     }
 
-    fn leased(&self) -> f64 {
-        self.reports.iter().map(|report| report.leased).sum()
-    }
-
-    fn is_calm(&self, now: Seconds) -> bool {
-        self.head.limits.load.is_infinite()
-            && self.waiters.is_empty()
-            && !self.head.shares.contended(now)
-    }
-
-    /// Admits the claim if there is so much room that shares do not matter.
-    fn admit_freely(&mut self, claim: &Claim, now: Seconds) -> bool {
-        let free = self.is_calm(now) && self.head.spare_tokens() >= claim.cost;
-        if free {
-            self.head.take(claim.cost, now);
-        }
-        free
-    }
-
-    fn admit_fairly(&mut self, claim: &Claim, now: Seconds) -> (Verdict, Standing) {
-        let load = self.load();
-        let head = &mut self.head;
-        let Limits { rate, burst, allowance, .. } = head.limits;
-        let standing = head.shares.standing(claim, &head.limits, now);
-        let kept = head.reserve(now) * (1.0 - standing.reach / head.shares.top_reach(now)).max(0.0);
-        let short = (claim.cost + kept).min(burst) - head.tokens;
-        let verdict = if short > 1e-9 {
-            Verdict::OverCeiling { wait: short / rate }
-        } else if head.has_room(load, standing.reach, now) {
-            Verdict::Admit
-        } else {
-            Verdict::OverLoad
+    /// How many more requests the bound lets in now.
+    fn room(&self, queue: usize, bound: Option<&Bound>) -> Requests {
+        let (Some(bound), Some(shared)) = (bound, self.head.queues.get(queue)) else {
+            return Requests::INFINITY;
         };
-        if verdict == Verdict::Admit {
-            head.take(claim.cost, now);
-            head.shares.admitted(claim, &standing, allowance);
-        } else {
-            head.shares.refused(now);
-        }
-        (verdict, standing)
+        let limit = bound.limit.0;
+        requests(if shared.credit >= Seconds::ZERO { limit.ceil() } else { limit.floor() })
+            - self.in_flight(queue)
     }
 }

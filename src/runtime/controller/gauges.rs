@@ -1,14 +1,15 @@
-//! One ceiling's gauges.
+//! One upstream's gauges.
 
-use super::governor::State;
-use crate::admit::gate::Limits;
+use crate::admit::gate::limits::Limits;
 use crate::host::MetricId;
+use crate::runtime::checkpoint::{Gauge, Summary};
 use crate::store::Store;
 use crate::telemetry::cluster_label;
 
-const NAMES: [&str; 11] = [
+const NAMES: [&str; 12] = [
     "ceiling",
     "state",
+    "unrelieved",
     "at_floor",
     "in_flight",
     "in_flight_limit",
@@ -29,34 +30,24 @@ impl Gauges {
         Self(NAMES.map(|name| (store.telemetry.gauge(&format!("upstream.{cluster}.{name}")), None)))
     }
 
-    pub fn record(
-        &mut self,
-        store: &Store,
-        state: &State,
-        limits: &Limits,
-        in_flight: u32,
-        at_floor: bool,
-    ) {
+    pub fn record(&mut self, store: &Store, summary: &Summary, limits: &Limits, at_floor: bool) {
         // Zero stands for "none", so a small limit rounds up to one.
-        let limit = |value: f64| {
-            if value.is_finite() { value.round().max(1.0) as u64 } else { 0 }
-        };
-        let thousandths = |signal: Option<f64>| (signal.unwrap_or(0.0) * 1e3).round() as u64;
-        let signals = &state.signals;
-        let (p95, errors, saturation) =
-            (signals.latency_p95(), signals.error_rate(), signals.saturation());
+        let limit = |value: f64| if value.is_finite() { value.round().max(1.0) as u64 } else { 0 };
+        let thousandths = |signal: Gauge| (signal.get().unwrap_or(0.0) * 1e3).round() as u64;
+        let known = |signal: Gauge| signal.get().is_some().into();
         let values: [u64; NAMES.len()] = [
-            limit(limits.rate),
-            state.condition() as u64,
+            limit(summary.own_ceiling.0),
+            summary.condition.into(),
+            summary.unrelieved.into(),
             at_floor.into(),
-            in_flight.into(),
-            limit(limits.load),
-            thousandths(p95),
-            p95.is_some().into(),
-            thousandths(errors),
-            errors.is_some().into(),
-            thousandths(saturation),
-            saturation.is_some().into(),
+            summary.in_flight,
+            limit(limits.in_flight().0),
+            thousandths(summary.latency_p95),
+            known(summary.latency_p95),
+            thousandths(summary.error_rate),
+            known(summary.error_rate),
+            thousandths(summary.saturation),
+            known(summary.saturation),
         ];
         for ((gauge, recorded), value) in self.0.iter_mut().zip(values) {
             if recorded.replace(value) != Some(value) {

@@ -1,132 +1,69 @@
-//! Runs the policy for one gate, and publishes its limits.
+//! Runs the policy for one upstream: it drains the samples, decides, and publishes the limits.
 
 use super::gauges::Gauges;
 use super::signals::Signals;
-use crate::admit::gate::{Gate, Limits};
-use crate::config::{Config, Policy};
+use crate::admit::gate::Gate;
+use crate::admit::gate::limits::{Limits, Published};
+use crate::config::{self, Config};
 use crate::fleet::{Ceiling, Portion};
-use crate::host::Seconds;
+use crate::host;
 use crate::measure::samples::Samples;
 use crate::measure::upstream_stats::Reading;
-use crate::policy::auto::Auto;
-use crate::policy::journal::{Cause, Change, Journal, Signal, rounded};
-use crate::policy::shares::ShareTuning;
-use crate::policy::step::Step;
-use crate::policy::{Condition, Observation};
+use crate::policy::journal::{Cause, Change, Signal, rounded};
+use crate::policy::newcomers::UsualNewcomers;
+use crate::policy::{self, Condition, Observation, Policy, Report};
 use crate::request::digest::fingerprint;
-use crate::store::{Key, Kind, Record, Store};
+use crate::runtime::checkpoint::{self, Checkpoint, Summary};
+use crate::runtime::tick;
+use crate::store::{Key, Store};
 use crate::telemetry::cluster_label;
-use bytemuck::{Pod, Zeroable};
+use crate::units::{Requests, Seconds, TokenRate, requests, seconds};
 
-const STATE: Kind = Kind::new("state");
-
-/// How long a gate is watched after its last traffic.
-const WATCH: Seconds = 2.0;
-const FOLLOW_STATS: Seconds = 30.0;
-/// A watched gate with hardly any traffic is stepped this often, and an idle one that often.
+/// How long an upstream is watched after its last traffic, and its stats followed.
+const WATCH: Seconds = seconds(2.0);
+const FOLLOW_STATS: Seconds = seconds(30.0);
+/// A watched upstream with hardly any traffic is stepped this often, and an idle one that often.
 /// In between, a worker wakes it when requests come again.
-const QUIET_STEP: Seconds = 0.09;
-const IDLE_STEP: Seconds = 5.0;
-const LIMITS_LAST: Seconds = 3.0 * IDLE_STEP;
-const SAVE_EVERY: Seconds = 0.25;
-
-/// All that is known of one upstream. It is kept in shared data for the next lease holder.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct State {
-    stamp: Seconds,
-    pub ceiling: f64,
-    /// The configured start when the ceiling was last set. If they are equal nothing was learned.
-    start: f64,
-    last_refusal: Seconds,
-    shares: ShareTuning,
-    pub signals: Signals,
-    pub journal: Journal,
-    pub auto: Auto,
-    step: Step,
-}
-
-impl State {
-    pub fn read(store: &Store, cluster: &str) -> Self {
-        store.read::<Self, u8, u8>(&Self::key(store, cluster)).head
-    }
-
-    fn key(store: &Store, cluster: &str) -> Key {
-        store.key(&STATE, cluster.as_bytes())
-    }
-
-    pub fn condition(&self) -> Condition {
-        let refusing = self.last_refusal > 0.0 && self.stamp - self.last_refusal < 1.0;
-        self.auto.condition().unwrap_or(if refusing {
-            Condition::AtCeiling
-        } else {
-            Condition::Open
-        })
-    }
-
-    /// The limits to publish, and the change if the ceiling has turned.
-    fn advance(
-        &mut self,
-        config: &Config,
-        seen: &Observation,
-        fair_progress: f64,
-        portion: &Portion,
-    ) -> (Limits, Option<Change>) {
-        let bounds = config.bounds();
-        let policy = config.adapt.policy;
-        let (first, before) = (self.stamp == 0.0, self.ceiling);
-        let restart = first || self.ceiling == self.start || policy == Policy::Off;
-        self.start = bounds.start();
-        self.ceiling = bounds.bound(if restart { self.start } else { self.ceiling });
-        self.stamp = seen.now;
-        self.signals.observe(seen);
-        if seen.samples.counts.shed_for_rate > 0.0 {
-            self.last_refusal = seen.now;
-        }
-
-        // A fleet's ceiling is kept whole here, and the policy is shown this replica's part of it.
-        let narrowed = portion.narrow(config);
-        let (share, config) =
-            narrowed.as_ref().map_or((1.0, config), |(share, config)| (*share, config));
-        let moved: Option<(f64, Cause)> = match policy {
-            Policy::Auto => self.auto.observe(config, self.ceiling * share, seen),
-            Policy::Step => self.step.observe(&config.adapt, self.ceiling * share, seen),
-            Policy::Off => None,
-        };
-        self.ceiling = moved.map_or(self.ceiling, |(ceiling, _)| bounds.bound(ceiling / share));
-        let mut limits = Limits::at_rate(config, self.ceiling * share);
-        match policy {
-            Policy::Auto => self.auto.restrict(config, &mut limits),
-            _ => self.auto = Auto::zeroed(),
-        }
-        portion.apply_cap(&mut limits);
-        self.shares.tune(seen, fair_progress, &mut limits);
-        limits.valid_until = seen.now + LIMITS_LAST;
-
-        let cause = moved.map_or(Signal::Config.at(0.0), |(_, cause)| cause);
-        let change = Change {
-            at: seen.now,
-            from: if first { self.start } else { before },
-            to: self.ceiling,
-            cause,
-        };
-        let turned = change.from != change.to && self.journal.record(change);
-        (limits, turned.then_some(change))
-    }
-}
+const QUIET_STEP: Seconds = seconds(0.09);
+const IDLE_STEP: Seconds = seconds(5.0);
+const LIMITS_LAST: Seconds = seconds(15.0);
+const SAVE_EVERY: Seconds = seconds(0.25);
+/// A ceiling that has refused a request this lately binds.
+const AT_CEILING: Seconds = seconds(1.0);
+/// A target that is exceeded for this long with nothing held back needs explaining.
+const UNRELIEVED_AFTER: Seconds = seconds(3.0);
 
 pub struct Governor {
     pub cluster: String,
     pub fingerprint: u64,
     pub portion: Portion,
-    gate_key: Key,
-    // Boxed, so that each tick's walk over hundreds of idle governors stays in cache.
-    state: Box<State>,
-    gauges: Box<Gauges>,
     watched_until: Seconds,
     followed_until: Seconds,
     due: Seconds,
+    // Boxed, so that each tick's walk over hundreds of idle governors stays in cache.
+    upstream: Box<Upstream>,
+}
+
+struct Upstream {
+    keys: Keys,
+    summary: Summary,
+    /// Made at the first step, and again if the config names another.
+    policy: Option<(config::Policy, Box<dyn Policy>)>,
+    published: Option<Published>,
+    signals: Signals,
+    newcomers: UsualNewcomers,
+    gauges: Gauges,
+    at_ceiling_until: Seconds,
+    /// When every target was last met, or something was being done about it.
+    relieved: Seconds,
     saved: Seconds,
+}
+
+struct Keys {
+    gate: Key,
+    limits: Key,
+    samples: Key,
+    checkpoint: Key,
 }
 
 impl Ceiling for Governor {
@@ -138,112 +75,268 @@ impl Ceiling for Governor {
         &mut self.portion
     }
 
-    fn is_watched(&self, now: Seconds) -> bool {
-        now < self.watched_until
+    fn is_watched(&self, now: host::Seconds) -> bool {
+        seconds(now) < self.watched_until
     }
 
     fn wake(&mut self) {
-        self.due = 0.0;
+        self.due = Seconds::ZERO;
     }
 }
 
 impl Governor {
     pub fn new(store: &Store, cluster: String) -> Self {
+        let keys = Keys {
+            gate: Gate::key(store, &cluster),
+            limits: Published::key(store, &cluster),
+            samples: Samples::key(store, &cluster),
+            checkpoint: checkpoint::key(store, &cluster),
+        };
+        let saved: Checkpoint = store.read(&keys.checkpoint);
+        let upstream = Upstream {
+            keys,
+            summary: saved.head,
+            policy: None,
+            published: None,
+            signals: Signals::default(),
+            newcomers: UsualNewcomers::default(),
+            gauges: Gauges::new(store, &cluster),
+            at_ceiling_until: Seconds::ZERO,
+            relieved: Seconds::INFINITY,
+            saved: Seconds::ZERO,
+        };
         Self {
             fingerprint: fingerprint(&cluster),
-            portion: Portion::default(),
-            gate_key: Gate::key(store, &cluster),
-            state: Box::new(State::read(store, &cluster)),
-            gauges: Box::new(Gauges::new(store, &cluster)),
             cluster,
-            watched_until: 0.0,
-            followed_until: 0.0,
-            due: 0.0,
-            saved: 0.0,
+            portion: Portion::default(),
+            watched_until: Seconds::ZERO,
+            followed_until: Seconds::ZERO,
+            due: Seconds::ZERO,
+            upstream: Box::new(upstream),
         }
     }
 
     /// Stats are followed while there is traffic, whether or not it passes the filter.
-    pub fn follows_stats(&self, now: Seconds) -> bool {
-        now < self.followed_until
+    pub fn follows_stats(&self, now: host::Seconds) -> bool {
+        seconds(now) < self.followed_until
     }
 
-    pub fn tick(&mut self, store: &Store, config: &Config, stats: Option<Reading>, now: Seconds) {
-        // Stats of an idle cluster need not wake its gate: a gateway has hundreds of those.
+    pub fn tick(
+        &mut self,
+        store: &Store,
+        config: &Config,
+        stats: Option<Reading>,
+        now: host::Seconds,
+    ) {
+        let now = seconds(now);
+        // Stats of an idle cluster need not wake it: a gateway has hundreds of those.
         let news = stats.is_some_and(|stats| {
-            self.is_watched(now) || stats.completed + stats.in_flight > 0 || stats.p95.is_some()
+            now < self.watched_until || stats.completed + stats.in_flight > 0 || stats.p95.is_some()
         });
         if now < self.due && !news {
             return;
         }
-        let elapsed =
-            if self.state.stamp > 0.0 { (now - self.state.stamp).max(1e-3) } else { 0.025 };
-        let wall_clock = store.host.wall_clock();
-        let stepped = Gate::update(store, &self.gate_key, &Limits::initial(config), now, |gate| {
-            let samples = std::mem::replace(&mut gate.head.samples, Samples::zeroed());
-            let seen = Observation {
-                now,
-                wall_clock,
-                elapsed,
-                samples,
-                in_flight: gate.in_flight(),
-                load: gate.load(),
-                mean_age: gate.mean_age(),
-                burst_used: gate.burst_used(),
-                stats,
-            };
-            let mut state = *self.state;
-            let (limits, turn) =
-                state.advance(config, &seen, gate.head.shares.progress(), &self.portion);
-            gate.publish(limits);
-            (state, limits, turn, gate.in_flight(), samples.counts, seen.load)
-        });
-        let Some((state, limits, turn, in_flight, counts, load)) = stepped else {
+        let upstream = &mut *self.upstream;
+        upstream.adopt(store, config, now);
+        let Some(seen) = upstream.observe(store, stats, now) else {
             return;
         };
-        let moved = state.ceiling != self.state.ceiling;
-        *self.state = state;
-        self.portion.observe(&counts, &limits, elapsed);
+        let before = upstream.summary;
+        let (published, report, cause) = upstream.decide(config, &seen, &self.portion);
+        let (limits, counts) = (published.limits, &seen.seen.totals.counts);
+        upstream.publish(store, published, now);
+        upstream.summarise(config, &seen, &report);
+        upstream.note_change(store, &self.cluster, &before, cause);
+        self.portion.observe(counts, &limits, seen.elapsed);
 
-        let traffic =
-            counts.admitted + counts.outcomes + counts.shed_for_rate + counts.shed_for_load;
-        if traffic > 0.0
-            || in_flight > 0
-            || state.step.is_pending() && config.adapt.policy == Policy::Step
-        {
+        let in_flight = requests(seen.seen.unanswered().into());
+        let active = !counts.is_empty() || in_flight > Requests::ZERO;
+        if active || report.pending {
             self.watched_until = now + WATCH;
         }
-        if self.is_watched(now) || stats.is_some_and(|stats| stats.completed > 0) {
+        let watched = now < self.watched_until;
+        if watched || stats.is_some_and(|stats| stats.completed > 0) {
             self.followed_until = now + FOLLOW_STATS;
         }
-        let unbounded = limits.load.is_infinite();
-        let empty = traffic == 0.0 && in_flight == 0 && config.adapt.policy != Policy::Step;
         self.due = now
-            + match self.is_watched(now) {
-                false => IDLE_STEP,
-                true if unbounded && empty => WATCH / 2.0,
-                true if unbounded && traffic + load < 4.0 => QUIET_STEP,
-                true => 0.0,
+            + match (watched, active || report.pending) {
+                (false, _) => IDLE_STEP,
+                (true, false) => WATCH / 2.0,
+                _ if limits.has_bounds() || counts.outcomes + in_flight >= requests(4.0) => {
+                    Seconds::ZERO
+                }
+                _ => QUIET_STEP,
             };
-        if let Some(Change { from, to, cause, .. }) = turn {
-            let rate = |rate: f64| {
-                if rate.is_finite() { format!("{}/s", rounded(rate)) } else { "none".into() }
+        if upstream.summary.ceiling != before.ceiling
+            || now - upstream.saved >= SAVE_EVERY
+            || !watched
+        {
+            upstream.save(store, config, &limits, now);
+        }
+    }
+}
+
+impl Upstream {
+    /// Starts the policy that the config names, from where the last leader left off.
+    fn adopt(&mut self, store: &Store, config: &Config, now: Seconds) {
+        let name = config.adapt.policy;
+        if self.policy.as_ref().is_none_or(|(running, _)| *running != name) {
+            let saved: Checkpoint = store.read(&self.keys.checkpoint);
+            self.published = Published::read(store, &self.keys.limits, now);
+            let newcomers = self.published.as_ref().map(|published| published.limits.newcomers);
+            self.newcomers = UsualNewcomers::starting_from(newcomers.unwrap_or_default());
+            self.policy =
+                Some((name, policy::resume(name, &saved.first, self.published.as_ref(), now)));
+        }
+    }
+
+    fn observe(
+        &mut self,
+        store: &Store,
+        stats: Option<Reading>,
+        now: Seconds,
+    ) -> Option<Observation> {
+        let seen = Samples::receive(store, &self.keys.samples, now)?;
+        let started = self.summary.stamp > Seconds::ZERO;
+        let elapsed = if started {
+            (now - self.summary.stamp).max(seconds(1e-3))
+        } else {
+            seconds(tick::BUSY)
+        };
+        self.signals.observe(&seen.totals, stats, elapsed);
+        let mut seen = Observation {
+            now,
+            wall_clock: seconds(store.host.wall_clock()),
+            elapsed,
+            seen,
+            stats,
+            latency_p95: self.signals.latency_p95(),
+            error_rate: self.signals.error_rate(),
+            ..Observation::default()
+        };
+        let limits = self.published.as_ref().map(|published| &published.limits);
+        if let Some(limits) = limits.filter(|limits| limits.rate.is_finite() || limits.has_bounds())
+        {
+            let gate = Gate::read(store, &self.keys.gate, limits, now);
+            seen.waiting = std::array::from_fn(|queue| gate.waiting(queue));
+            seen.burst_used = gate.burst_used(limits);
+        }
+        Some(seen)
+    }
+
+    /// Steps the policy. Returns what to publish, and why the ceiling moved if it has.
+    fn decide(
+        &mut self,
+        config: &Config,
+        seen: &Observation,
+        portion: &Portion,
+    ) -> (Published, Report, Option<Cause>) {
+        let (bounds, summary) = (config.bounds(), &mut self.summary);
+        let within_bounds = |rate: TokenRate| TokenRate::new(bounds.bound(rate.0));
+        let has_learned =
+            summary.rate != summary.start && config.adapt.policy != config::Policy::Off;
+        summary.start = TokenRate::new(bounds.start());
+        summary.rate = within_bounds(if has_learned { summary.rate } else { summary.start });
+        let Some((_, policy)) = &mut self.policy else {
+            return (Limits::initial(config).into(), Report::default(), None);
+        };
+
+        // A fleet's ceiling is kept whole here, and the policy is shown this replica's part of it.
+        let narrowed = portion.narrow(config);
+        let (share, config) =
+            narrowed.as_ref().map_or((1.0, config), |(share, config)| (*share, config));
+        let moved = policy.step(config, summary.rate * share, seen);
+        summary.rate = moved.map_or(summary.rate, |(rate, _)| within_bounds(rate / share));
+        let mut published = Published::from(Limits::at_rate(config, summary.rate * share));
+        policy.restrict(config, &mut published);
+        portion.apply_cap(&mut published.limits);
+        published.limits.newcomers = self.newcomers.observe(seen);
+
+        let report = policy.report();
+        let capacity = report.capacity.map(|(rate, cause)| (within_bounds(rate / share), cause));
+        let held = capacity.filter(|(capacity, _)| *capacity < summary.rate);
+        let was_held = summary.ceiling < summary.rate && report.normal_latency.is_some();
+        summary.ceiling = held.map_or(summary.rate, |(capacity, _)| capacity);
+        summary.own_ceiling = (summary.ceiling * share).min(published.limits.rate);
+        let recovered =
+            was_held.then(|| Signal::Healthy.at(seen.latency_p95.unwrap_or_default().0));
+        (published, report, held.or(moved).map(|(_, cause)| cause).or(recovered))
+    }
+
+    /// Writes the limits if they have changed, or would soon lapse.
+    fn publish(&mut self, store: &Store, mut new: Published, now: Seconds) {
+        new.limits.valid_until =
+            self.published.as_ref().map_or(Seconds::ZERO, |old| old.limits.valid_until);
+        let is_fresh = new.limits.valid_until - now > LIMITS_LAST - SAVE_EVERY * 4.0;
+        if !is_fresh || self.published.as_ref() != Some(&new) {
+            new.limits.valid_until = now + LIMITS_LAST;
+            new.write(store, &self.keys.limits);
+            self.published = Some(new);
+        }
+    }
+
+    fn summarise(&mut self, config: &Config, seen: &Observation, report: &Report) {
+        let (now, adapt) = (seen.now, &config.adapt);
+        if seen.seen.totals.counts.refused_by_ceiling > Requests::ZERO {
+            self.at_ceiling_until = now + AT_CEILING;
+        }
+        let condition = match report.condition {
+            Condition::Open if now < self.at_ceiling_until => Condition::AtCeiling,
+            condition => condition,
+        };
+        let slow = adapt
+            .latency_p95
+            .is_some_and(|target| seen.latency_p95 > Some(seconds(target.seconds())));
+        let exceeded = slow || seen.error_rate > Some(adapt.error_rate());
+        let acting = report.condition != Condition::Open && !config.shadow;
+        self.relieved = if exceeded && !acting { self.relieved.min(now) } else { now };
+        let unrelieved = report.excuse.filter(|_| now - self.relieved > UNRELIEVED_AFTER);
+        self.summary = Summary {
+            stamp: now,
+            latency_p95: seen.latency_p95.map(|p95| p95.0).into(),
+            normal_latency: report.normal_latency.map(|normal| normal.0).into(),
+            error_rate: seen.error_rate.into(),
+            saturation: self.signals.saturation().into(),
+            condition: condition as u32,
+            unrelieved: unrelieved.map_or(0, |why| why as u32),
+            in_flight: seen.seen.unanswered().into(),
+            ..self.summary
+        };
+    }
+
+    /// Enters a move of the ceiling in the journal, and logs it if it is a change of direction.
+    fn note_change(
+        &mut self,
+        store: &Store,
+        cluster: &str,
+        before: &Summary,
+        cause: Option<Cause>,
+    ) {
+        let summary = &mut self.summary;
+        let from = if before.stamp > Seconds::ZERO { before.ceiling } else { summary.start };
+        let (to, cause) = (summary.ceiling, cause.unwrap_or(Signal::Config.at(0.0)));
+        if from != to && summary.journal.record(Change { at: summary.stamp, from, to, cause }) {
+            let text = |rate: TokenRate| {
+                if rate.is_finite() { format!("{}/s", rounded(rate.0)) } else { "none".into() }
             };
-            let (limiter, cluster) = (&store.telemetry.label, cluster_label(&self.cluster));
+            let (limiter, cluster) = (&store.telemetry.label, cluster_label(cluster));
             log::info!(
                 "tidegate {limiter}: ceiling of {cluster} {} -> {}: {cause}",
-                rate(from),
-                rate(to)
+                text(from),
+                text(to)
             );
         }
-        if moved || now - self.saved >= SAVE_EVERY || !self.is_watched(now) {
-            self.saved = now;
-            let bounds = config.bounds();
-            let at_floor = state.ceiling <= bounds.min() && bounds.min() < bounds.start();
-            self.gauges.record(store, &state, &limits, in_flight, at_floor);
-            store.update(&State::key(store, &self.cluster), |record: &mut Record<State>| {
-                record.head = state
-            });
-        }
+    }
+
+    fn save(&mut self, store: &Store, config: &Config, limits: &Limits, now: Seconds) {
+        self.saved = now;
+        let bounds = config.bounds();
+        let at_floor = self.summary.ceiling.0 <= bounds.min() && bounds.min() < bounds.start();
+        self.gauges.record(store, &self.summary, limits, at_floor);
+        let learned = self.policy.as_ref().map(|(_, policy)| policy.learned()).unwrap_or_default();
+        store.update(&self.keys.checkpoint, |checkpoint: &mut Checkpoint| {
+            checkpoint.head = self.summary;
+            checkpoint.first.clone_from(&learned);
+        });
     }
 }

@@ -87,16 +87,16 @@ impl Controller {
     /// Those that belong to the limiter as a whole.
     fn record_gauges(&self, published: &Published, now: Seconds) {
         let (host, telemetry) = (&self.store.host, &self.store.telemetry);
-        let ranking = heavy::ranking(&self.store, now);
-        let heaviest = ranking.first.iter().map(|hitter| hitter.requests).fold(0.0, f64::max);
+        let ranking = heavy::ranking(&self.store, &heavy::CLIENTS, crate::units::seconds(now));
+        let heaviest = ranking.first.iter().map(|hitter| hitter.requests.0).fold(0.0, f64::max);
         let anonymous = ranking
             .first
             .iter()
             .find(|hitter| hitter.source() == "anonymous")
-            .map_or(0.0, |hitter| hitter.requests);
+            .map_or(0.0, |hitter| hitter.requests.0);
         let keyed = published.has_keys;
         let permille = |requests: f64| {
-            if keyed { (1e3 * requests / ranking.head.requests.max(1.0)) as u64 } else { 0 }
+            if keyed { (1e3 * requests / ranking.head.requests.0.max(1.0)) as u64 } else { 0 }
         };
         let capacity = telemetry.gauge("table_capacity");
         host.record(capacity, published.config.table.clients().into());

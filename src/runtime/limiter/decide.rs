@@ -1,59 +1,49 @@
-//! Deciding on a request that has just arrived.
+//! Deciding on a request: when it comes, and again if it had to wait.
 
-use super::admission::Admission;
-use super::{Action, Decision, Limiter, Reason, Ruling, Stream};
-use crate::admit::gate::Verdict;
-use crate::admit::gate::fair::Claim;
-use crate::admit::gate::lane::{Arrival, Lane};
-use crate::admit::gate::traffic::StreamId;
-use crate::admit::quota::Table;
+use super::charge::Charge;
+use super::{Action, Decision, Limiter, Reason, Ruling, Stage, Stream, StreamId, shares};
+use crate::admit::gate::CEILING;
+use crate::admit::gate::fair::Applicant;
+use crate::admit::gate::queue::{Ticket, Verdict};
+use crate::admit::gate::worker::Tags;
 use crate::admit::reply::{Refusal, Refused};
-use crate::admit::terms::Treatment;
-use crate::fleet::Reporter;
-use crate::host::Seconds;
-use crate::request::{Headers, Request, path};
+use crate::host;
+use crate::measure::endpoints::Target;
+use crate::request::{Headers, Request};
+use crate::units::{Requests, Seconds, seconds};
 
-/// Charges the request to its client's quota.
-fn charge(
-    id: StreamId,
-    request: &Request,
-    treatment: &mut Treatment,
-    table: &mut Table,
-    lane: &mut Lane,
-    fleet: Option<&Reporter>,
-    now: Seconds,
-) -> (Admission, Result<(), Refusal>) {
-    let claim = Claim {
-        client: treatment.caller.id,
-        cost: treatment.cost,
-        weight: treatment.weight,
-        priority: treatment.priority,
-        retry: request.is_retry(),
-        ..Claim::default()
-    };
-    let endpoint = path::endpoint(request.method(), request.path);
-    let mut admission = Admission {
-        arrival: Arrival { stream: id, endpoint, claim },
-        quota: std::mem::take(&mut treatment.quota),
-        aliases: std::mem::take(&mut treatment.caller.aliases),
-        charged: false,
-    };
-    admission.quota.split = fleet.and_then(Reporter::split);
-    let charged = match treatment.barred {
-        Some(reason) => Err(Refusal::for_good(reason)),
-        None => admission.charge(table, lane, now),
-    };
-    (admission, charged)
+/// Envoy's default buffer for one request, which bounds what it holds of a body that must wait.
+const BUFFER_BYTES: u32 = 1 << 20;
+
+fn refusal(verdict: Verdict) -> Option<Refusal> {
+    match verdict {
+        Verdict::Admit { .. } | Verdict::Wait => None,
+        Verdict::OverCeiling { wait } => {
+            Some(Refusal { reason: Reason::Ceiling, wait: Some(wait.0) })
+        }
+        Verdict::OverBound => Some(Refusal::briefly(Reason::UpstreamInFlight)),
+        Verdict::QueueFull => Some(Refusal::briefly(Reason::QueueFull)),
+    }
 }
 
 impl Limiter {
-    pub fn request(&mut self, id: StreamId, headers: Headers, now: Seconds) -> Action {
+    /// `complete` is false if a body follows the headers.
+    pub fn request(
+        &mut self,
+        id: StreamId,
+        headers: Headers,
+        complete: bool,
+        now: host::Seconds,
+    ) -> Action {
+        let now = seconds(now);
+
+        // Who sent it, and on what terms?
         let request = Request::new(headers, &*self.store.host);
         let class = self.classifier.classify(&request);
         if class.exempt {
             return self.proceed(class.rule, Ruling(Decision::Exempt, Reason::Ok));
         }
-        let mut treatment = self.classifier.treat(&request, class.rule, now);
+        let mut treatment = self.classifier.treat(&request, class.rule, now.0);
         match (treatment.claim_resolved, &mut self.unresolved_claims) {
             (Some(true), unresolved) => *unresolved = None,
             (Some(false), Some(count)) if request.bearer_tokens().next().is_some() => {
@@ -61,57 +51,135 @@ impl Limiter {
             }
             _ => {}
         }
-        let lane_index = self.lanes.choose();
-        let Some(lane) = self.lanes.get(lane_index) else {
+
+        // Where is it going?
+        let gate_index = self.gates.choose(now);
+        let Some((gate, cluster)) = self.gates.named(gate_index) else {
             return Action::Continue(Ruling::PLAIN);
         };
-        let (config, table) = (&self.classifier.config, &mut self.table);
-        let (mut admission, charged) =
-            charge(id, &request, &mut treatment, table, lane, self.fleet.as_ref(), now);
-        let queue = config.queue.as_ref().filter(|_| !config.shadow);
-        let verdict = charged.and_then(|()| admission.enter(table, lane, queue, now));
-        if !matches!(verdict, Ok(Verdict::Wait)) {
-            admission.report(self.fleet.as_mut(), verdict.err(), now);
+        let target = Target { cluster: gate.scope, method: request.method(), path: request.path };
+        let endpoint = self.endpoints.learn(target, treatment.caller.id);
+        let mut charge = Charge::new(&mut treatment, self.fleet.as_ref());
+        let body_bytes =
+            || headers.number("content-length").unwrap_or(BUFFER_BYTES).min(BUFFER_BYTES);
+        let mut ticket = Ticket {
+            stream: id,
+            applicant: Applicant {
+                client: treatment.caller.id,
+                weight: treatment.weight,
+                priority: treatment.priority,
+                retry: request.is_retry(),
+                ..Applicant::default()
+            },
+            cost: charge.cost,
+            profile: gate.profile(endpoint),
+            body_bytes: (!complete).then(body_bytes),
+            since: now,
+            ..Ticket::default()
+        };
+
+        // Its client's quota, and then the upstream's gate.
+        let (table, mut tags) = (&mut self.table, Tags::default());
+        let charged = charge
+            .make(table, now, &mut |client| tags = shares::visit(client, gate, &mut ticket, now));
+        let entry = charged.and_then(|()| {
+            gate.enter(ticket, tags, now).ok_or(Refusal::briefly(Reason::Contention))
+        });
+        if let Ok(entry) = entry {
+            ticket = entry.ticket;
+            if let Some(moved) = entry.ceiling_tag {
+                shares::advance(table, gate, CEILING, &ticket, moved, now);
+            }
+        }
+        let refused = entry.map_or_else(Some, |entry| refusal(entry.verdict));
+        let shadow = self.classifier.config.shadow;
+        if refused.is_some() && shadow {
+            gate.start(&ticket, Requests::ZERO, now);
         }
 
         // A rule in shadow mode is tried on top of what is enforced, so it changes nothing.
-        let trial = class.trial.filter(|_| verdict.is_ok()).map(|rule| {
-            let mut treatment = self.classifier.try_out(&request, rule, now);
-            let (trial, charged) =
-                charge(id, &request, &mut treatment, table, lane, self.fleet.as_ref(), now);
-            trial.report(self.fleet.as_mut(), charged.err(), now);
-            (Box::new(trial), charged.err())
+        let (mut trial, mut tried) = (None, None);
+        if let Some(rule) = class.trial.filter(|_| refused.is_none()) {
+            let mut treatment = self.classifier.try_out(&request, rule, now.0);
+            let charge = trial.insert(Box::new(Charge::new(&mut treatment, self.fleet.as_ref())));
+            tried = charge.make(table, now, &mut |_| {}).err();
+            charge.report(self.fleet.as_mut(), tried, now);
+        }
+        let counted = refused.or(tried);
+        self.heavy_clients.count_client(&treatment.caller, counted.is_some());
+        self.heavy_endpoints.count(endpoint.into(), counted.is_some(), &mut |hitter| {
+            hitter.label(cluster.as_bytes(), &self.endpoints.template(target))
         });
-        let (trial, tried) = trial.map_or((None, None), |(trial, refusal)| (Some(trial), refusal));
-        let refusal = verdict.err().or(tried);
-        self.sketch.record(&treatment.caller, refusal.is_some());
 
         let mut stream = Stream {
-            admission,
+            charge,
             rule: if trial.is_some() { class.trial } else { class.rule },
             trial,
-            ruling: refusal
+            ticket,
+            gate: gate_index,
+            billed: Seconds::ZERO,
+            ruling: counted
                 .map_or(Ruling::PLAIN, |refusal| Ruling(Decision::Shadowed, refusal.reason)),
-            lane: lane_index,
-            flight: None,
             quota_rule: treatment.quota_rule,
             grpc: request.is_grpc(),
-            responding: false,
+            stage: Stage::Waiting,
         };
-        match verdict {
-            Err(refusal) if !config.shadow => self.reject(&stream, refusal),
-            Ok(Verdict::Wait) => {
+        if let Some(refusal) = refused {
+            self.undo(&mut stream, refusal, now);
+        }
+        match (refused, entry) {
+            (Some(refusal), _) if !shadow => self.reject(&stream, refusal),
+            (_, Ok(entry)) if entry.verdict == Verdict::Wait => {
                 self.streams.insert(id, stream);
-                self.queued.push(id);
                 Action::Pause
             }
-            _ => {
-                stream.flight = Some(lane.start(&stream.admission.arrival, now));
-                let action = self.proceed(stream.rule, stream.ruling);
-                self.streams.insert(id, stream);
-                action
-            }
+            _ => self.send(stream, entry.ok().and_then(|entry| entry.queue), now),
         }
+    }
+
+    /// The waiting requests whose wait is over.
+    pub fn serve_queues(&mut self, now: host::Seconds) -> Vec<(StreamId, Action)> {
+        let now = seconds(now);
+        let mut actions = Vec::new();
+        for (ticket, verdict, queue) in self.gates.serve(now) {
+            let Some(mut stream) = self.streams.remove(&ticket.stream) else {
+                continue;
+            };
+            stream.ticket = ticket;
+            let action = if let Some(refusal) = refusal(verdict) {
+                self.undo(&mut stream, refusal, now);
+                self.heavy_clients.count_rejection(ticket.applicant.client);
+                self.heavy_endpoints.count_rejection(ticket.profile.endpoint.into());
+                self.reject(&stream, refusal)
+            } else {
+                if stream.ruling == Ruling::PLAIN {
+                    stream.ruling = Ruling(Decision::Admitted, Reason::Queued);
+                }
+                self.send(stream, Some(queue), now)
+            };
+            actions.push((ticket.stream, action));
+        }
+        actions
+    }
+
+    /// Lets the request go upstream, at the expense of its client's share of the `queue` it came through.
+    fn send(&mut self, mut stream: Stream, queue: Option<usize>, now: Seconds) -> Action {
+        let ticket = &stream.ticket;
+        if let Some((queue, gate)) = queue.zip(self.gates.get(stream.gate)) {
+            shares::advance(&mut self.table, gate, queue, ticket, (ticket.tag, ticket.step), now);
+            stream.billed = if queue == CEILING { Seconds::ZERO } else { ticket.profile.usual };
+        }
+        stream.charge.report(self.fleet.as_mut(), None, now);
+        stream.stage = Stage::Sent;
+        let action = self.proceed(stream.rule, stream.ruling);
+        self.streams.insert(ticket.stream, stream);
+        action
+    }
+
+    /// A refused request spends no quota.
+    fn undo(&mut self, stream: &mut Stream, refusal: Refusal, now: Seconds) {
+        stream.charges().for_each(|charge| charge.refund(&mut self.table, now));
+        stream.charge.report(self.fleet.as_mut(), Some(refusal), now);
     }
 
     fn count(&mut self, rule: Option<usize>, ruling: Ruling) {
@@ -119,22 +187,21 @@ impl Limiter {
         self.counters.count(&self.store, rule, name, ruling);
     }
 
-    pub(super) fn proceed(&mut self, rule: Option<usize>, ruling: Ruling) -> Action {
+    fn proceed(&mut self, rule: Option<usize>, ruling: Ruling) -> Action {
         self.count(rule, ruling);
         Action::Continue(ruling)
     }
 
-    pub(super) fn reject(&mut self, stream: &Stream, refusal: Refusal) -> Action {
+    fn reject(&mut self, stream: &Stream, refusal: Refusal) -> Action {
         self.count(stream.rule, Ruling(Decision::Rejected, refusal.reason));
         // Steps of the golden ratio spread evenly, and cost no call into the host.
         self.jitter = (self.jitter + 0.618_033_988_749_895).fract();
-        let admission = &stream.admission;
         let refused = Refused {
             refusal,
             policy: self.classifier.rule_name(stream.quota_rule),
             // Without a wait the buckets were never read, so there is nothing true to say of them.
-            windows: refusal.wait.map_or(&[], |_| &admission.quota.windows),
-            cost: admission.arrival.claim.cost,
+            windows: refusal.wait.map_or(&[], |_| &stream.charge.quota.windows),
+            cost: stream.charge.cost.0,
             grpc: stream.grpc,
         };
         Action::Reject(refused.reply(&self.classifier.config.response, self.jitter))

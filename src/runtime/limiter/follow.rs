@@ -1,76 +1,111 @@
 //! Following an admitted request to its end.
 
-use super::{HeaderList, Limiter};
-use crate::admit::gate::traffic::StreamId;
+use super::{HeaderList, Limiter, Stage, StreamId, shares};
 use crate::admit::reply::quota_headers;
-use crate::host::Seconds;
+use crate::host;
 use crate::measure::outcome::{self, Outcome};
 use crate::request::Headers;
+use crate::units::{Seconds, seconds};
 
 impl Limiter {
-    /// Whether the request's response is of any interest.
+    /// Whether what else happens to the request is of any interest.
     pub fn follows(&self, id: StreamId) -> bool {
         self.streams.contains_key(&id)
     }
 
-    /// Takes note of the response, and returns the headers to put on it.
-    pub fn response(&mut self, id: StreamId, headers: Headers, now: Seconds) -> HeaderList {
-        let Some(stream) = self.streams.get_mut(&id) else {
+    /// The request's body has ended, so the upstream's time begins.
+    pub fn uploaded(&mut self, id: StreamId, now: host::Seconds) {
+        if let Some(gate) = self.streams.get(&id).and_then(|stream| self.gates.get(stream.gate)) {
+            gate.flights.uploaded(id, seconds(now));
+            gate.report_places(seconds(now));
+        }
+    }
+
+    /// Takes note of the response, and returns the headers to put on it. `complete` is false if a
+    /// body follows.
+    pub fn response(
+        &mut self,
+        id: StreamId,
+        headers: Headers,
+        complete: bool,
+        now: host::Seconds,
+    ) -> HeaderList {
+        let now = seconds(now);
+        let Some(stream) = self.streams.get_mut(&id).filter(|stream| stream.stage == Stage::Sent)
+        else {
             return Vec::new();
         };
-        stream.responding = true;
-        let (config, windows) = (&self.classifier.config, &stream.admission.quota.windows);
+        stream.stage = Stage::Responding;
+        let (config, windows) = (&self.classifier.config, &stream.charge.quota.windows);
         // A quota that is not enforced is not advertised.
         let silent =
             windows.is_empty() || config.shadow || quota_headers::shared_cache_may_store(headers);
-        let (policy, cost) =
-            (self.classifier.rule_name(stream.quota_rule), stream.admission.arrival.claim.cost);
         let told = if silent {
             Vec::new()
         } else {
-            quota_headers::describe(config.response.dialect, policy, windows, cost)
+            let policy = self.classifier.rule_name(stream.quota_rule);
+            quota_headers::describe(config.response.dialect, policy, windows, stream.charge.cost.0)
         };
-        if let Some(outcome) = outcome::of_headers(headers, stream.grpc, &*self.store.host) {
-            self.finish(id, outcome, now);
+        let outcome = outcome::of_headers(headers, stream.grpc, &*self.store.host);
+        // With its length known the body has been made, and what is left is the client's reading.
+        let streams = outcome.is_none_or(|outcome| outcome == Outcome::Served)
+            && !complete
+            && headers.get("content-length").is_none()
+            && headers.get(":status") != Some(b"101");
+        match self.gates.get(stream.gate) {
+            Some(gate) if streams => {
+                gate.flights.streaming(id, outcome, now);
+                gate.report_places(now);
+            }
+            _ => self.finish(id, outcome.unwrap_or(Outcome::Served), now),
         }
         told
     }
 
-    pub fn trailers(&mut self, id: StreamId, trailers: Headers, now: Seconds) {
+    pub fn trailers(&mut self, id: StreamId, trailers: Headers, now: host::Seconds) {
         let outcome = outcome::of_grpc_status(trailers).unwrap_or(Outcome::Served);
-        self.finish(id, outcome, now);
+        self.finish(id, outcome, seconds(now));
     }
 
+    /// The upstream is done with the request.
     fn finish(&mut self, id: StreamId, outcome: Outcome, now: Seconds) {
         let Some(stream) = self.streams.get_mut(&id) else {
             return;
         };
-        let Some((flight, lane)) = stream.flight.take().zip(self.lanes.get(stream.lane)) else {
+        let Some(gate) = self.gates.get(stream.gate) else {
             return;
         };
-        lane.finish(id, &flight, outcome, now);
+        if let Some(flight) = gate.flights.finish(id, outcome, now) {
+            let (ticket, work) = (&stream.ticket, flight.work(now));
+            if let Some(queue) = flight.profile.bound() {
+                shares::bill(&mut self.table, gate, queue, ticket, work - stream.billed, now);
+            }
+            gate.report_places(now);
+            self.heavy_clients.count_time(ticket.applicant.client, work);
+            self.heavy_endpoints.count_time(ticket.profile.endpoint.into(), work);
+        }
+        stream.stage = Stage::Finished;
         if stream.charges().all(|charge| charge.quota.in_flight.is_none()) {
             self.streams.remove(&id);
         }
     }
 
     /// The request is over, however it ended.
-    pub fn end(&mut self, id: StreamId, now: Seconds) {
+    pub fn end(&mut self, id: StreamId, now: host::Seconds) {
+        let now = seconds(now);
+        match self.streams.get(&id).map(|stream| (stream.stage, stream.grpc)) {
+            Some((Stage::Sent, _)) => self.finish(id, Outcome::Abandoned, now),
+            Some((Stage::Responding, true)) => {
+                self.finish(id, outcome::of_unfinished_response(&*self.store.host), now)
+            }
+            Some((Stage::Responding, false)) => self.finish(id, Outcome::Served, now),
+            Some((Stage::Waiting | Stage::Finished, _)) | None => {}
+        }
         let Some(mut stream) = self.streams.remove(&id) else {
             return;
         };
-        let Some(lane) = self.lanes.get(stream.lane) else {
-            return;
-        };
-        if let Some(flight) = &stream.flight {
-            let outcome = match stream.responding {
-                true => outcome::of_unfinished_response(&*self.store.host),
-                false => Outcome::Abandoned,
-            };
-            lane.finish(id, flight, outcome, now);
-        } else if let Some(place) = self.queued.iter().position(|queued| *queued == id) {
-            self.queued.remove(place);
-            lane.leave_queue(id, now);
+        if let Some(gate) = self.gates.get(stream.gate).filter(|_| stream.stage == Stage::Waiting) {
+            gate.withdraw(id, now);
             stream.charges().for_each(|charge| charge.refund(&mut self.table, now));
         }
         stream.charges().for_each(|charge| charge.release(&mut self.table, now));

@@ -1,30 +1,32 @@
 //! One worker's limiter: it follows each request from its headers to its end.
 
-mod admission;
+mod charge;
 mod decide;
 mod follow;
-mod lanes;
-mod waiting;
+mod gates;
+mod shares;
 
 pub use crate::admit::decision::{Decision, Reason, Ruling};
 pub use crate::admit::reply::Reply;
 pub use crate::admit::reply::quota_headers::HeaderList;
+pub use crate::measure::flights::StreamId;
 
-use crate::admit::decision;
-use crate::admit::gate::traffic::{Flight, StreamId};
+use crate::admit::decision::Counters;
+use crate::admit::gate::queue::Ticket;
 use crate::admit::quota::{self, Table};
 use crate::admit::terms::Classifier;
 use crate::config::Config;
 use crate::fleet::Reporter;
-use crate::host::Seconds;
-use crate::measure::heavy;
+use crate::host;
+use crate::measure::endpoints::Endpoints;
+use crate::measure::heavy::{self, Sketch};
 use crate::request::digest::Secret;
 use crate::store::Store;
 use crate::telemetry::Fault;
-use admission::Admission;
+use crate::units::{Seconds, seconds};
+use charge::Charge;
+use gates::Gates;
 use hashbrown::HashMap;
-use lanes::Lanes;
-
 use std::rc::Rc;
 
 /// This many bearer tokens in a row with no verified claim is a mistake in the set-up.
@@ -38,24 +40,35 @@ pub enum Action {
     Reject(Reply),
 }
 
+/// A request that is waiting or in flight.
 struct Stream {
-    admission: Admission,
+    charge: Charge,
     /// Its charge under a rule in shadow mode.
-    trial: Option<Box<Admission>>,
+    trial: Option<Box<Charge>>,
+    ticket: Ticket,
+    gate: usize,
+    /// The time in flight that its client's share has been charged for.
+    billed: Seconds,
     /// What it counts as if it is let through.
     ruling: Ruling,
-    lane: usize,
-    /// `None` while queued, and once the outcome is known.
-    flight: Option<Flight>,
     rule: Option<usize>,
     quota_rule: Option<usize>,
     grpc: bool,
-    responding: bool,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Waiting,
+    Sent,
+    Responding,
+    /// The upstream is done with it, but it still counts towards its client's `max_in_flight`.
+    Finished,
 }
 
 impl Stream {
-    fn charges(&mut self) -> impl Iterator<Item = &mut Admission> {
-        std::iter::once(&mut self.admission).chain(self.trial.as_deref_mut())
+    fn charges(&mut self) -> impl Iterator<Item = &mut Charge> {
+        std::iter::once(&mut self.charge).chain(self.trial.as_deref_mut())
     }
 }
 
@@ -63,12 +76,13 @@ pub struct Limiter {
     store: Store,
     classifier: Classifier,
     table: Table,
-    lanes: Lanes,
+    gates: Gates,
+    endpoints: Endpoints,
     fleet: Option<Reporter>,
     streams: HashMap<StreamId, Stream>,
-    queued: Vec<StreamId>,
-    counters: decision::Counters,
-    sketch: heavy::Sketch,
+    counters: Counters,
+    heavy_clients: Sketch,
+    heavy_endpoints: Sketch,
     /// `None` once a claim has resolved.
     unresolved_claims: Option<u32>,
     jitter: f64,
@@ -77,50 +91,65 @@ pub struct Limiter {
 }
 
 impl Limiter {
-    pub fn new(store: &Store, config: Rc<Config>, secret: Secret, now: Seconds) -> Self {
+    pub fn new(store: &Store, config: Rc<Config>, secret: Secret, now: host::Seconds) -> Self {
         Self {
             store: store.clone(),
             table: Table::new(store, &config),
-            lanes: Lanes::new(store, &config),
+            gates: Gates::new(store, config.clone()),
+            endpoints: Endpoints::default(),
             fleet: config.fleet.as_ref().map(|fleet| Reporter::new(store, fleet)),
             classifier: Classifier::new(config, secret, now),
             streams: HashMap::new(),
-            queued: Vec::new(),
-            counters: Default::default(),
-            sketch: Default::default(),
+            counters: Counters::default(),
+            heavy_clients: Sketch::new(&heavy::CLIENTS),
+            heavy_endpoints: Sketch::new(&heavy::ENDPOINTS),
             unresolved_claims: Some(0),
             jitter: store.host.random() as f64 / u64::MAX as f64,
             epoch: quota::epoch(now),
-            flushed: now,
+            flushed: seconds(now),
         }
     }
 
     /// Reports to the gates. Adds those that the controller should watch to `woken`, and says
     /// whether there is still something to report.
-    pub fn tick(&mut self, woken: &mut Vec<u64>, now: Seconds) -> bool {
+    pub fn tick(&mut self, woken: &mut Vec<u64>, now: host::Seconds) -> bool {
+        let now = seconds(now);
         self.counters.flush(&self.store);
-        if quota::epoch(now) != self.epoch {
-            self.epoch = quota::epoch(now);
+        if quota::epoch(now.0) != self.epoch {
+            self.epoch = quota::epoch(now.0);
             let charges = self.streams.values_mut().flat_map(Stream::charges);
             charges.for_each(|charge| charge.renew(&mut self.table, now));
         }
-        if now - self.flushed >= 1.0 {
+        if now - self.flushed >= seconds(1.0) {
             self.flushed = now;
-            self.sketch.flush(&self.store, now);
+            self.heavy_clients.flush(&self.store, now);
+            self.heavy_endpoints.flush(&self.store, now);
         }
         if self.unresolved_claims >= Some(UNRESOLVED_CLAIMS) {
             self.unresolved_claims = Some(0);
             self.store.telemetry.fault(Fault::ClaimMissing, "");
         }
-        self.lanes.tick(woken, now) | self.fleet.as_mut().is_some_and(Reporter::tick)
+        self.endpoints.sweep(now);
+        let busy = self.gates.tick(woken, now);
+        self.bill_overdue(now);
+        busy | self.fleet.as_mut().is_some_and(Reporter::tick)
     }
 
-    /// Hands back leased tokens and the last samples.
-    pub fn close(&mut self, now: Seconds) {
+    /// Hands back prepaid tokens and the last samples.
+    pub fn close(&mut self, now: host::Seconds) {
         self.counters.flush(&self.store);
-        // The first tick may take a new lease; the second, with nothing admitted since, returns it.
-        self.lanes.tick(&mut Vec::new(), now);
-        self.lanes.tick(&mut Vec::new(), now);
+        // The first tick may take more tokens; the second, with nothing admitted since, returns them.
+        self.gates.tick(&mut Vec::new(), seconds(now));
+        self.gates.tick(&mut Vec::new(), seconds(now));
         self.fleet.as_mut().map(Reporter::tick);
+    }
+
+    pub fn is_queueing(&self) -> bool {
+        self.gates.is_queueing()
+    }
+
+    /// What other workers ring when a request that waits here may go.
+    pub fn doorbell(&self) -> Option<u32> {
+        self.gates.doorbell
     }
 }

@@ -4,18 +4,20 @@ mod view;
 
 pub use view::*;
 
+use crate::admit::gate::limits::Published;
 use crate::admit::gate::{GATES, Gate};
 use crate::config::Fleet;
 use crate::fleet::View;
 use crate::host::{Host, Seconds};
-use crate::measure::heavy::{self, Hitter, RANKED};
+use crate::measure::heavy::{self, By, Hitter, RANKED};
 use crate::policy::journal::rounded;
 use crate::request::digest::Digest;
-use crate::runtime::controller::governor::State;
-use crate::runtime::election::{Election, Published};
+use crate::runtime::checkpoint::{self, Checkpoint};
+use crate::runtime::election::{self, Election};
 use crate::runtime::registry;
 use crate::store::Store;
 use crate::telemetry::cluster_label;
+use crate::units::seconds;
 use std::rc::Rc;
 
 /// A limiter whose filters have been gone this long is left out.
@@ -38,18 +40,19 @@ fn limiter(store: &Store, name: String, now: Seconds) -> Option<LimiterStatus> {
         return None;
     }
     let lease = election.lease;
-    let ranking = heavy::ranking(store, now);
-    let ranked = |score: fn(&Hitter) -> f64| {
+    let ranking = heavy::ranking(store, &heavy::CLIENTS, seconds(now));
+    let ranked = |by: By| {
         let client = |hitter: &Hitter| ClientStatus {
             source: hitter.source(),
             digest: Digest(hitter.digest).to_string(),
             key: hitter.key(),
-            requests: rounded(hitter.requests / ranking.head.span),
-            rejected: rounded(hitter.rejected / ranking.head.span),
+            requests: rounded(hitter.requests.per(ranking.head.span).0),
+            rejected: rounded(hitter.rejected.per(ranking.head.span).0),
+            in_flight: rounded(hitter.time / ranking.head.span),
         };
-        heavy::top(&ranking.first, RANKED, score).iter().map(client).collect()
+        by.top(&ranking.first, RANKED).iter().map(client).collect()
     };
-    let config = Published::read(store).unwrap_or_default().config;
+    let config = election::Published::read(store).unwrap_or_default().config;
     Some(LimiterStatus {
         name,
         shadow: config.shadow,
@@ -63,8 +66,9 @@ fn limiter(store: &Store, name: String, now: Seconds) -> Option<LimiterStatus> {
             .iter()
             .map(|cluster| upstream(store, cluster, now))
             .collect(),
-        heaviest: ranked(|hitter| hitter.requests),
-        most_rejected: ranked(|hitter| hitter.rejected),
+        heaviest: ranked(By::Time),
+        most_rejected: ranked(By::Rejections),
+        endpoints: endpoints(store, now),
     })
 }
 
@@ -80,28 +84,50 @@ fn fleet(store: &Store, config: &Fleet, now: Seconds) -> FleetStatus {
     }
 }
 
+fn published(store: &Store, cluster: &str, now: Seconds) -> Option<Published> {
+    Published::read(store, &Published::key(store, cluster), seconds(now))
+}
+
+fn endpoints(store: &Store, now: Seconds) -> Vec<EndpointStatus> {
+    let ranking = heavy::ranking(store, &heavy::ENDPOINTS, seconds(now));
+    let endpoint = |hitter: &Hitter| {
+        let published = published(store, &hitter.source(), now);
+        EndpointStatus {
+            cluster: cluster_label(&hitter.source()),
+            template: hitter.key().unwrap_or_default(),
+            bounded: published.is_some_and(|it| it.profile(hitter.id as u32).bound().is_some()),
+            requests: rounded(hitter.requests.per(ranking.head.span).0),
+            rejected: rounded(hitter.rejected.per(ranking.head.span).0),
+            in_flight: rounded(hitter.time / ranking.head.span),
+        }
+    };
+    By::Time.top(&ranking.first, 2 * RANKED).iter().map(endpoint).collect()
+}
+
 fn upstream(store: &Store, cluster: &str, now: Seconds) -> UpstreamStatus {
-    let state = State::read(store, cluster);
-    let gate = Gate::read(store, &Gate::key(store, cluster));
-    let changes =
-        state.journal.0.iter().filter(|change| change.at > 0.0).map(|change| ChangeStatus {
-            ago: rounded((now - change.at).max(0.0)),
-            from: finite(change.from),
-            to: finite(change.to),
-            reason: change.cause.to_string(),
-        });
+    let Checkpoint { head: summary, .. } = store.read(&checkpoint::key(store, cluster));
+    let limits = published(store, cluster, now).map(|published| published.limits);
+    let queued = Gate::queued(store, cluster, seconds(now));
+    let changes = summary.journal.0.iter().filter(|change| change.at.0 > 0.0);
+    let changes = changes.map(|change| ChangeStatus {
+        ago: rounded((now - change.at.0).max(0.0)),
+        from: finite(change.from.0),
+        to: finite(change.to.0),
+        reason: change.cause.to_string(),
+    });
     UpstreamStatus {
         cluster: cluster_label(cluster),
-        state: state.condition().name().into(),
-        ceiling: finite(gate.head.limits.rate),
-        in_flight: gate.in_flight(),
-        in_flight_limit: finite(gate.head.limits.load),
-        queued: gate.queued() as u32,
+        state: summary.condition().into(),
+        unrelieved: summary.unrelieved().map(Into::into),
+        ceiling: finite(summary.own_ceiling.0).filter(|_| summary.stamp.0 > 0.0),
+        in_flight: summary.in_flight as u32,
+        in_flight_limit: limits.and_then(|limits| finite(limits.in_flight().0)),
+        queued,
         signals: SignalsStatus {
-            latency_p95: state.signals.latency_p95().map(rounded),
-            normal_latency: state.auto.normal_latency().map(rounded),
-            error_rate: state.signals.error_rate().map(rounded),
-            saturation: state.signals.saturation().map(rounded),
+            latency_p95: summary.latency_p95.get().map(rounded),
+            normal_latency: summary.normal_latency.get().map(rounded),
+            error_rate: summary.error_rate.get().map(rounded),
+            saturation: summary.saturation.get().map(rounded),
         },
         changes: changes.collect(),
     }

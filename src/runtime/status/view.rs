@@ -16,8 +16,11 @@ pub struct LimiterStatus {
     /// Null without `fleet`.
     pub fleet: Option<FleetStatus>,
     pub upstreams: Vec<UpstreamStatus>,
+    /// By time in flight, as are `endpoints`.
     pub heaviest: Vec<ClientStatus>,
     pub most_rejected: Vec<ClientStatus>,
+    #[serde(default)]
+    pub endpoints: Vec<EndpointStatus>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -46,6 +49,8 @@ pub struct FleetStatus {
 pub struct UpstreamStatus {
     pub cluster: String,
     pub state: String,
+    /// Why nothing is held back although a target stays exceeded.
+    pub unrelieved: Option<String>,
     /// Null when there is none.
     pub ceiling: Option<f64>,
     pub in_flight: u32,
@@ -83,4 +88,19 @@ pub struct ClientStatus {
     pub key: Option<String>,
     pub requests: f64,
     pub rejected: f64,
+    /// Its mean number of requests in flight.
+    #[serde(default)]
+    pub in_flight: f64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct EndpointStatus {
+    pub cluster: String,
+    /// Such as `GET /orders/*`.
+    pub template: String,
+    /// Whether a bound on requests in flight covers it.
+    pub bounded: bool,
+    pub requests: f64,
+    pub rejected: f64,
+    pub in_flight: f64,
 }
