@@ -11,6 +11,7 @@ pub enum Fault {
     NewerRecord,
     Contention,
     ClaimMissing,
+    ClaimRounded,
     ServiceLost,
     WorkerLost,
     UpstreamStats,
@@ -24,11 +25,12 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::CorruptRecord,
         Self::NewerRecord,
         Self::Contention,
         Self::ClaimMissing,
+        Self::ClaimRounded,
         Self::ServiceLost,
         Self::WorkerLost,
         Self::UpstreamStats,
@@ -57,6 +59,11 @@ impl Fault {
                 "claim_missing",
                 "bearer tokens arrive but a jwt_claim never resolves; check that jwt_authn runs \
                  first, that its payload_in_metadata is metadata_key, and that tokens have the claim",
+            ),
+            Self::ClaimRounded => (
+                "claim_rounded",
+                "a jwt_claim is a number of 2^53 or more, which Envoy rounds, so neighbouring ids are \
+                 one client; issue such ids as strings",
             ),
             Self::ServiceLost => {
                 ("service_lost", "the controller service stopped; a filter has taken over")

@@ -5,7 +5,9 @@ use crate::{STDIN, read_text};
 use anyhow::{Context, Result, ensure};
 use comfy_table::{Table, presets};
 use std::time::Duration;
-use tidegate::runtime::status::{ClientStatus, FleetStatus, LimiterStatus, Status, UpstreamStatus};
+use tidegate::runtime::status::{
+    ClientStatus, EndpointStatus, FleetStatus, LimiterStatus, Status, UpstreamStatus,
+};
 use ureq::http::Uri;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -52,7 +54,9 @@ fn limiter(limiter: &LimiterStatus) -> impl Iterator<Item = String> {
         Some(heading),
         limiter.fleet.as_ref().map(fleet),
         upstreams(&limiter.upstreams),
+        unrelieved(&limiter.upstreams),
         changes(&limiter.upstreams),
+        endpoints(&limiter.endpoints),
         clients("HEAVIEST", &limiter.heaviest),
         clients("MOST REJECTED", &limiter.most_rejected),
     ];
@@ -80,7 +84,7 @@ fn upstreams(upstreams: &[UpstreamStatus]) -> Option<String> {
         let limit = upstream.in_flight_limit.map(f64::round);
         let limit = limit.map_or(String::new(), |limit| format!(" of {limit}"));
         [
-            cluster(upstream),
+            cluster(&upstream.cluster),
             upstream.state.clone(),
             ceiling(upstream.ceiling),
             format!("{}{limit}", upstream.in_flight),
@@ -105,6 +109,30 @@ fn upstreams(upstreams: &[UpstreamStatus]) -> Option<String> {
     table(header, rows)
 }
 
+fn unrelieved(upstreams: &[UpstreamStatus]) -> Option<String> {
+    let lines = upstreams.iter().filter_map(|upstream| {
+        let (cluster, why) = (cluster(&upstream.cluster), upstream.unrelieved.as_ref()?);
+        Some(printable(&format!(
+            "Upstream {cluster} stays over a target, and nothing is held back: {why}."
+        )))
+    });
+    lines.reduce(|lines, line| format!("{lines}\n{line}"))
+}
+
+fn endpoints(endpoints: &[EndpointStatus]) -> Option<String> {
+    let rows = endpoints.iter().map(|endpoint| {
+        [
+            endpoint.template.clone(),
+            cluster(&endpoint.cluster),
+            if endpoint.bounded { "yes" } else { "no" }.into(),
+            number(endpoint.in_flight),
+            per_second(endpoint.requests),
+            per_second(endpoint.rejected),
+        ]
+    });
+    table(["ENDPOINT", "UPSTREAM", "BOUNDED", "IN FLIGHT", "REQUESTS", "REJECTED"], rows)
+}
+
 fn changes(upstreams: &[UpstreamStatus]) -> Option<String> {
     let mut changes: Vec<_> = upstreams
         .iter()
@@ -114,7 +142,7 @@ fn changes(upstreams: &[UpstreamStatus]) -> Option<String> {
     let rows = changes.into_iter().map(|(upstream, change)| {
         [
             format!("{} ago", duration(change.ago)),
-            cluster(upstream),
+            cluster(&upstream.cluster),
             ceiling(change.from),
             ceiling(change.to),
             change.reason.clone(),
@@ -129,15 +157,16 @@ fn clients(title: &str, clients: &[ClientStatus]) -> Option<String> {
             client.digest.clone(),
             client.source.clone(),
             client.key.clone().unwrap_or("-".into()),
+            number(client.in_flight),
             per_second(client.requests),
             per_second(client.rejected),
         ]
     });
-    table([title, "SOURCE", "KEY", "REQUESTS", "REJECTED"], rows)
+    table([title, "SOURCE", "KEY", "IN FLIGHT", "REQUESTS", "REJECTED"], rows)
 }
 
-fn cluster(upstream: &UpstreamStatus) -> String {
-    match upstream.cluster.as_str() {
+fn cluster(name: &str) -> String {
+    match name {
         "" => "-".into(),
         name => name.into(),
     }

@@ -14,6 +14,7 @@ pub enum HeaderMap {
 
 #[derive(Clone, Copy)]
 pub enum Buffer {
+    ResponseBody = 1,
     CallResponse = 4,
     PluginConfig = 7,
 }
@@ -21,13 +22,6 @@ pub enum Buffer {
 #[link(wasm_import_module = "env")]
 unsafe extern "C" {
     fn proxy_get_header_map_pairs(map: u32, data: *mut *mut u8, size: *mut usize) -> u32;
-    fn proxy_add_header_map_value(
-        map: u32,
-        name: *const u8,
-        name_size: usize,
-        value: *const u8,
-        value_size: usize,
-    ) -> u32;
     fn proxy_replace_header_map_value(
         map: u32,
         name: *const u8,
@@ -117,17 +111,23 @@ pub fn headers(map: HeaderMap) -> Vec<u8> {
         .unwrap_or_default()
 }
 
-pub fn add_response_header(name: &str, value: &str, replace: bool) {
-    let call = if replace { proxy_replace_header_map_value } else { proxy_add_header_map_value };
+pub fn set_response_header(name: &str, value: &str) {
+    let map = HeaderMap::Response as u32;
     unsafe {
-        call(HeaderMap::Response as u32, name.as_ptr(), name.len(), value.as_ptr(), value.len())
+        proxy_replace_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len())
     };
 }
 
 pub fn buffer(buffer: Buffer, length: usize) -> Vec<u8> {
+    buffer_part(buffer, 0..length)
+}
+
+pub fn buffer_part(buffer: Buffer, part: std::ops::Range<usize>) -> Vec<u8> {
     // Envoy has no buffer at all for a call that got no response.
-    let read = |data, size| unsafe { proxy_get_buffer_bytes(buffer as u32, 0, length, data, size) };
-    (length > 0).then(|| receive(read)).flatten().unwrap_or_default()
+    let read = |data, size| unsafe {
+        proxy_get_buffer_bytes(buffer as u32, part.start, part.len(), data, size)
+    };
+    (!part.is_empty()).then(|| receive(read)).flatten().unwrap_or_default()
 }
 
 pub fn property(path: &[u8]) -> Option<Vec<u8>> {

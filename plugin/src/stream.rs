@@ -1,12 +1,13 @@
 //! The contexts of single requests.
 
-use crate::abi::{self, HeaderMap};
+use crate::abi::{self, Buffer, HeaderMap};
 use crate::root::Running;
 use crate::{envoy, header_map};
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::Action as Next;
 use std::cell::RefCell;
 use std::rc::Rc;
+use tidegate::measure::last_frame::TAIL_BYTES;
 use tidegate::request::Headers;
 use tidegate::runtime::limiter::{Action, Ruling};
 
@@ -29,7 +30,7 @@ pub fn apply(action: Action) -> bool {
                 reply.status,
                 &reply.details,
                 &headers,
-                reply.body.as_bytes(),
+                &reply.body,
                 reply.grpc_status,
             );
             false
@@ -76,9 +77,18 @@ impl HttpContext for Limited {
             for (name, value) in
                 limiter.response(self.id, Headers(&header_map::decode(&map)), complete, abi::now())
             {
-                // The draft's fields are lists, which an upstream's own policies can share.
-                abi::add_response_header(name, &value, name.starts_with("x-"));
+                abi::set_response_header(name, &value);
             }
+        }
+        Next::Continue
+    }
+
+    fn on_http_response_body(&mut self, size: usize, complete: bool) -> Next {
+        let limiter = &mut self.running.borrow_mut().filter.limiter;
+        if limiter.reads_body(self.id) {
+            let tail =
+                abi::buffer_part(Buffer::ResponseBody, size.saturating_sub(TAIL_BYTES)..size);
+            limiter.body(self.id, &tail, complete, abi::now());
         }
         Next::Continue
     }

@@ -101,6 +101,10 @@ fn a_refusal_names_the_field_and_what_is_allowed() {
             r#"{"rules": [{"name": "a", "match": {"host": []}}]}"#,
             "rules[0].match.host: invalid length",
         ),
+        (
+            r#"{"rules": [{"name": "a", "match": {"method": "GET,PUT"}}]}"#,
+            "rules[0].match.method: must",
+        ),
         (r#"{"role": "controller", "shadow": true}"#, "role: takes no other field"),
         (
             r#"{"response": {"quota": {"headers": {"a": "b\r\nc: d"}}}}"#,

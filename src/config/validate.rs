@@ -279,6 +279,15 @@ fn rules(config: &Config) -> Checked {
             .header
             .iter()
             .try_for_each(|header| header_name(&header.name, &at, "match.header.name"))?;
+        let is_method = |text: &String| {
+            !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
+        };
+        require(
+            matches.method.0.iter().all(is_method),
+            &at,
+            "match.method",
+            "must be a method such as `GET`, or a list of them",
+        )?;
         let ranges = matches.address.0.iter().all(|text| address_range(text).is_some());
         require(
             ranges,
@@ -289,7 +298,7 @@ fn rules(config: &Config) -> Checked {
         let hosts = matches.host.0.iter().all(|host| {
             let host = host.strip_prefix("*.").unwrap_or(host);
             !host.is_empty()
-                && !host.contains(['*', '/'])
+                && !host.contains(['*', '/', ',', ' '])
                 && (host.ends_with(']') || !host.contains(':'))
         });
         require(hosts, &at, "match.host", "must be a host with no port, or `*.` and a domain")?;

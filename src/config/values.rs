@@ -1,6 +1,6 @@
 //! Values with a syntax of their own: rates, durations, lists and maps.
 
-use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, Visitor};
+use serde::de::{self, Deserialize, Deserializer, Visitor};
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -87,7 +87,7 @@ impl<'de> Deserialize<'de> for Duration {
     }
 }
 
-/// One string, or a list of them.
+/// One string, or a list of them, without the spaces around each.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct List<T>(pub Vec<T>);
 
@@ -100,15 +100,15 @@ impl<'de> Deserialize<'de> for List<String> {
                 f.write_str("a string or a list of at least one string")
             }
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-                String::deserialize(text.into_deserializer()).map(|one| List(vec![one]))
+                Ok(List(vec![text.trim().into()]))
             }
             fn visit_seq<A: de::SeqAccess<'de>>(self, seq: A) -> Result<Self::Value, A::Error> {
-                let items = Vec::deserialize(de::value::SeqAccessDeserializer::new(seq))?;
+                let items = Vec::<String>::deserialize(de::value::SeqAccessDeserializer::new(seq))?;
                 // An empty condition would match every request.
                 if items.is_empty() {
                     return Err(de::Error::invalid_length(0, &self));
                 }
-                Ok(List(items))
+                Ok(List(items.iter().map(|item| item.trim().into()).collect()))
             }
         }
         input.deserialize_any(OneOrMany)

@@ -3,6 +3,7 @@
 pub mod endpoints;
 pub mod flights;
 pub mod heavy;
+pub mod last_frame;
 pub mod outcome;
 pub mod samples;
 pub mod upstream_stats;

@@ -8,11 +8,13 @@ pub mod digest;
 pub mod header_map;
 pub mod key;
 pub mod path;
+mod protocol;
 pub mod rules;
 #[cfg(test)]
 mod tests;
 
 pub use caller::Caller;
+pub use protocol::Protocol;
 
 use crate::host::Host;
 use std::cell::OnceCell;
@@ -41,6 +43,8 @@ pub struct Request<'a> {
     /// As the client sent it, without the query.
     pub path: &'a [u8],
     pub query: &'a [u8],
+    /// False if a body follows the headers.
+    complete: bool,
     host: &'a dyn Host,
     // Each property costs a call into the host, so it is read at most once, and only if needed.
     address: OnceCell<Option<IpAddr>>,
@@ -48,10 +52,18 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub fn new(headers: Headers<'a>, host: &'a dyn Host) -> Self {
+    pub fn new(headers: Headers<'a>, complete: bool, host: &'a dyn Host) -> Self {
         let target = split_once(headers.get(":path").unwrap_or_default(), b'#').0;
         let (path, query) = split_once(target, b'?');
-        Self { headers, path, query, host, address: OnceCell::new(), route: OnceCell::new() }
+        Self {
+            headers,
+            path,
+            query,
+            complete,
+            host,
+            address: OnceCell::new(),
+            route: OnceCell::new(),
+        }
     }
 
     pub fn address(&self) -> Option<IpAddr> {
@@ -80,17 +92,15 @@ impl<'a> Request<'a> {
         self.method() == b"OPTIONS"
             && has("origin")
             && has("access-control-request-method")
-            && !(has("authorization")
-                || has("cookie")
-                || has("transfer-encoding")
-                || has("upgrade"))
-            && self.headers.get("content-length").is_none_or(|length| length == b"0")
+            && self.complete
+            && !(has("authorization") || has("cookie") || has("upgrade"))
     }
 
-    pub fn is_grpc(&self) -> bool {
-        let kind =
-            self.headers.get("content-type").and_then(|t| t.strip_prefix(b"application/grpc"));
-        kind.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"+"))
+    /// Whether Envoy made this request itself, to follow the upstream's answer to an earlier one.
+    pub fn is_redirected(&self) -> bool {
+        // A client can send the header too, so it only says when to ask the host.
+        self.headers.get("x-envoy-original-url").is_some()
+            && self.host.property(b"filter_state\0num_internal_redirects").is_some()
     }
 
     pub fn is_retry(&self) -> bool {

@@ -14,7 +14,7 @@ const CLAIMS: &str = "metadata/filter_metadata/envoy.filters.http.jwt_authn";
 
 fn read<R>(proxy: &Proxy, config: Value, fields: Fields, with: fn(&Config, &Request) -> R) -> R {
     let config = Config::parse(config.to_string().as_bytes()).unwrap();
-    with_headers(fields, |headers| with(&config, &Request::new(headers, &*proxy.host)))
+    with_headers(fields, |headers| with(&config, &Request::new(headers, true, &*proxy.host)))
 }
 
 fn keys_on(proxy: &Proxy, source: Value, fields: Fields) -> Vec<String> {
@@ -332,7 +332,8 @@ fn hosts_match_without_case_port_or_final_dot() {
 
 #[test]
 fn every_condition_must_hold_and_any_of_its_values_may() {
-    let conditions = json!({"method": ["PUT", "POST"], "header": {"name": "X-Tier", "value": "b"}});
+    let conditions =
+        json!({"method": ["put", " POST "], "header": {"name": "X-Tier", "value": "b "}});
     for (method, tiers, expected) in [
         ("POST", ["b", "b"], true),
         ("PUT", ["a", "b"], true),

@@ -1,5 +1,6 @@
 //! The limiter as a whole, on a simulated clock.
 
+mod additions;
 mod configs;
 mod fairness;
 #[cfg(not(target_arch = "wasm32"))]

@@ -2,7 +2,7 @@
 
 use crate::runtime::limiter::Reply;
 use crate::testing::test;
-use crate::testing::{ANN, Fields, ID, Proxy, header};
+use crate::testing::{ANN, Fields, ID, Proxy, for_all, header};
 use serde_json::{Value, json};
 
 const GRPC: Fields = &[(ID, "ann"), ("content-type", "application/grpc")];
@@ -27,11 +27,8 @@ fn drained(wait: u32) -> Proxy {
 
 #[test]
 fn the_advertised_wait_is_the_true_one_rounded_up_to_a_second() {
-    let mut rng = fastrand::Rng::with_seed(1);
-    for _ in 0..100 {
-        let wait = rng.u32(2..86_400);
-        let proxy = drained(wait);
-        let gone = rng.u32(..wait - 1);
+    for_all(100, (2..86_400u32, 0..86_400u32), |(wait, gone)| {
+        let (proxy, gone) = (drained(wait), gone % (wait - 1));
         proxy.skip(f64::from(gone) + 0.5);
         let told = format!(r#""default";r=0;t={}"#, wait - gone);
         assert_eq!(header(&proxy.rejection(ANN), "ratelimit"), Some(&*told));
@@ -39,7 +36,7 @@ fn the_advertised_wait_is_the_true_one_rounded_up_to_a_second() {
         assert!(!proxy.admits(ANN), "{told} was a second too long");
         proxy.skip(1.0);
         assert!(proxy.admits(ANN), "{told} was too short");
-    }
+    });
 }
 
 #[test]
@@ -66,7 +63,7 @@ fn retry_after_is_never_early_and_its_jitter_is_bounded() {
 fn each_dialect_describes_the_clients_own_quota() {
     let ietf = [
         r#"ratelimit-policy: "default";q=100;w=2, "default-3600s";q=1000;w=3600"#,
-        r#"ratelimit: "default";r=99;t=1, "default-3600s";r=999;t=4"#,
+        r#"ratelimit: "default";r=99;t=1, "default-3600s";r=999;t=3"#,
     ];
     let envoy = [
         "x-ratelimit-limit: 100, 100;w=2, 1000;w=3600",
@@ -128,7 +125,7 @@ fn a_rejection_names_its_cause_and_the_window_that_ran_out() {
         let reply = proxy.rejection(ANN);
         assert_eq!(header(&reply, "cache-control"), Some("no-store"));
         assert_eq!(header(&reply, "x-envoy-ratelimited"), Some("true"));
-        let problem: Value = serde_json::from_str(&reply.body).unwrap();
+        let problem: Value = serde_json::from_slice(&reply.body).unwrap();
         assert_eq!(problem["status"], reply.status);
         let kind = problem["type"].as_str().unwrap().split_once('#').unwrap().1;
         json!([reply.status, kind, problem["violated-policies"]])
@@ -151,4 +148,66 @@ fn a_blocked_client_is_not_told_to_retry() {
     assert_eq!(header(&reply, "retry-after"), None);
     assert_eq!(header(&reply, "grpc-retry-pushback-ms"), Some("-1"));
     assert_eq!(reply.grpc_status, Some(8));
+}
+
+#[test]
+fn no_more_than_what_remains_fits_in_the_time_that_is_told() {
+    for_all(100, (2..3000u32, 1..20usize, 0.0..0.4), |(period, spent, part)| {
+        let proxy = Proxy::new(1, json!({"client": {"rate": format!("1/{period}s"), "burst": 21}}));
+        proxy.burst(spent, ANN);
+        proxy.skip(part * f64::from(period));
+        let told = added(&proxy, &[]).remove(1);
+        let (left, time) = told.split_once(";r=").unwrap().1.split_once(";t=").unwrap();
+        proxy.skip(time.parse::<f64>().unwrap() - 0.001);
+        assert_eq!(proxy.burst(30, ANN).to_string(), left, "{told}");
+    });
+}
+
+#[test]
+fn the_upstreams_own_quota_headers_are_joined_or_the_tighter_are_kept() {
+    const OURS: &str = r#"ratelimit: "default";r=4;t=60"#;
+    const REMAINING: &str = "x-ratelimit-remaining";
+    let cases: [(&str, Fields, Option<&str>); 11] = [
+        (
+            "ietf",
+            &[("ratelimit", r#""a";r=0"#), ("ratelimit", ""), ("ratelimit", r#""b";r=1"#)],
+            Some(r#"ratelimit: "a";r=0, "b";r=1, "default";r=4;t=60"#),
+        ),
+        (
+            "ietf",
+            &[("ratelimit", r#""default";r=0"#)],
+            Some(r#"ratelimit: "default";r=0, "default-2";r=4;t=60"#),
+        ),
+        (
+            "ietf",
+            &[("ratelimit", "limit=9, remaining=4, reset=5"), ("ratelimit-policy", "9;w=5")],
+            None,
+        ),
+        ("ietf", &[("ratelimit", "limit=9, remaining=5, reset=5")], Some(OURS)),
+        ("ietf", &[("ratelimit-policy", "100 per hour")], Some(OURS)),
+        ("ietf", &[(":status", "429"), ("ratelimit", "slow down!")], None),
+        ("envoy", &[(REMAINING, "0")], None),
+        ("envoy", &[(REMAINING, "90, 3.0")], None),
+        ("spring", &[(":status", "429")], None),
+        ("spring", &[(":status", "429"), (REMAINING, "90")], None),
+        ("spring", &[(REMAINING, "90")], Some("x-ratelimit-remaining: 4")),
+    ];
+    for (dialect, theirs, expected) in cases {
+        let config =
+            json!({"client": {"rate": "1/min", "burst": 5}, "response": {"dialect": dialect}});
+        let told = added(&Proxy::new(1, config), theirs);
+        assert!(
+            expected.map_or(told.is_empty(), |line| told.contains(&line.into())),
+            "{theirs:?}: {told:?}"
+        );
+    }
+}
+
+#[test]
+fn the_largest_quota_is_told_in_numbers_that_parse() {
+    let proxy = Proxy::new(1, json!({"client": {"rate": 1e-9, "burst": 1e12}}));
+    assert_eq!(
+        added(&proxy, &[])[0],
+        r#"ratelimit-policy: "default";q=1000000000000;w=999999999999999"#
+    );
 }

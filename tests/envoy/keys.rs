@@ -17,17 +17,6 @@ fn forged(claims: Value) -> Call {
     nobody().with("authorization", jwt::bearer_signed_with(b"a guess", &claims))
 }
 
-/// Checks how many requests each call gets, in order.
-async fn expect(
-    limiter: &Limiter,
-    allowances: impl IntoIterator<Item = (Call, usize)>,
-) -> Result<()> {
-    for (call, allowed) in allowances {
-        assert_eq!(limiter.spend(&call).await?, allowed, "{}: {call:?}", limiter.name);
-    }
-    Ok(())
-}
-
 #[tokio::test]
 async fn headers_queries_and_cookies_name_clients() -> Result<()> {
     let proxy = Setup::new()?
@@ -40,9 +29,8 @@ async fn headers_queries_and_cookies_name_clients() -> Result<()> {
         .await?;
     let [ordered, both] = proxy.limiters(["ordered", "both"]).await?;
     let cookie = |text| nobody().with("cookie", text);
-    expect(
-        &ordered,
-        [
+    ordered
+        .allows([
             (by("ann"), 2),
             (by("bob"), 2),
             (by("ann").to("/?key=new"), 0),
@@ -52,19 +40,15 @@ async fn headers_queries_and_cookies_name_clients() -> Result<()> {
             (cookie("a=1; session=\"ann\""), 0),
             (cookie("xsession=ann"), 5),
             (by("").to("/?key="), 0),
-        ],
-    )
-    .await?;
-    expect(
-        &both,
-        [
-            (by("ann").to("/?app=a"), 2),
-            (by("ann").to("/?app=b"), 2),
-            (by("a|b").to("/?app=c"), 2),
-            (by("a").to("/?app=b%7Cc"), 2),
-            (by("ann"), 5),
-        ],
-    )
+        ])
+        .await?;
+    both.allows([
+        (by("ann").to("/?app=a"), 2),
+        (by("ann").to("/?app=b"), 2),
+        (by("a|b").to("/?app=c"), 2),
+        (by("a").to("/?app=b%7Cc"), 2),
+        (by("ann"), 5),
+    ])
     .await
 }
 
@@ -76,9 +60,8 @@ async fn a_repeated_key_is_charged_under_every_value() -> Result<()> {
         .await?;
     let limiter = proxy.limiter("repeats").await?;
     let naming = |names: &str| names.split(' ').fold(nobody(), |call, name| call.with(KEY, name));
-    expect(
-        &limiter,
-        [
+    limiter
+        .allows([
             (naming("ann ann"), 2),
             (naming("ann fresh"), 0),
             (naming("fresh ann"), 0),
@@ -91,9 +74,8 @@ async fn a_repeated_key_is_charged_under_every_value() -> Result<()> {
             (by("p"), 2),
             (nobody().to("/?key=ann"), 2),
             (nobody().to("/?key=fresh&key=ann"), 0),
-        ],
-    )
-    .await?;
+        ])
+        .await?;
     limiter.counts("default", "rejected", "ambiguous_key", 1).await?;
     Ok(())
 }
@@ -121,9 +103,8 @@ async fn only_verified_claims_touch_a_verified_bucket() -> Result<()> {
         proxy.limiters(["claims", "renamed", "mistaken", "unverified"]).await?;
 
     let ann = || json!({"sub": "ann"});
-    expect(
-        &claims,
-        [
+    claims
+        .allows([
             (forged(ann()), 5),
             (token(ann()), 2),
             (token(json!({"sub": "ann", "jti": "another token"})), 0),
@@ -135,20 +116,17 @@ async fn only_verified_claims_touch_a_verified_bucket() -> Result<()> {
             (token(json!({"account": 43})), 2),
             (token(json!({"account": 1_234_567_890_123_u64})), 2),
             (token(json!({"account": "1234567890123"})), 0),
-        ],
-    )
-    .await?;
-    expect(&renamed, [(token(ann()), 2), (token(json!({"sub": "bob"})), 2)]).await?;
+        ])
+        .await?;
+    renamed.allows([(token(ann()), 2), (token(json!({"sub": "bob"})), 2)]).await?;
     assert_eq!(renamed.faults().await?, [""; 0]);
-    expect(
-        &unverified,
-        [
+    unverified
+        .allows([
             (forged(ann()), 2),
             (token(ann()), 0),
             (nobody().with("authorization", "Bearer a.b.c"), 5),
-        ],
-    )
-    .await?;
+        ])
+        .await?;
 
     assert_eq!(mistaken.race(40, |_| token(ann())).await?, 5);
     mistaken.reports("claim_missing", "payload_in_metadata").await
@@ -172,10 +150,9 @@ async fn the_address_is_the_one_envoy_trusts() -> Result<()> {
     let [edge, balanced, grouped] = proxy.limiters(["edge", "balanced", "grouped"]).await?;
     // These addresses are only text in a header.
     let from = |hops| nobody().with("x-forwarded-for", hops);
-    expect(&edge, [(from("192.0.2.1"), 2), (from("192.0.2.2"), 0), (from("10.0.0.1"), 0)]).await?;
-    expect(
-        &balanced,
-        [
+    edge.allows([(from("192.0.2.1"), 2), (from("192.0.2.2"), 0), (from("10.0.0.1"), 0)]).await?;
+    balanced
+        .allows([
             (from("192.0.2.1"), 2),
             (from("192.0.2.2"), 2),
             (from("10.0.0.1, 192.0.2.1"), 0),
@@ -183,21 +160,22 @@ async fn the_address_is_the_one_envoy_trusts() -> Result<()> {
             (from("2001:db8:0:1::1"), 2),
             (from("2001:db8:0:1:ffff::2"), 0),
             (from("2001:db8:0:2::1"), 2),
+            (from("64:ff9b::192.0.2.1"), 0),
+            (from("64:ff9b::192.0.2.3"), 2),
+            (from("64:ff9b::192.0.2.4"), 2),
+            (from("64:ff9b::10.0.0.1"), 2),
             (from("10.0.0.1"), 50),
-        ],
-    )
-    .await?;
-    expect(
-        &grouped,
-        [
+        ])
+        .await?;
+    grouped
+        .allows([
             (from("192.0.2.1"), 2),
             (from("192.0.2.2"), 0),
             (from("198.51.100.1"), 2),
             (from("2001:db8:0:1::1"), 2),
             (from("2001:db8:0:2::1"), 0),
-        ],
-    )
-    .await
+        ])
+        .await
 }
 
 /// A self-signed certificate, as an entry of Envoy's `tls_certificates`.
@@ -248,11 +226,11 @@ async fn mtls_peers_are_named_by_their_certificates() -> Result<()> {
         .with(json!({"address": config::socket_address(port.address())}));
     let proxy = setup.listener(callers).listener(secured).start().await?;
     let allowances = [("/web", 2), ("/renewed", 0), ("/batch", 3), ("/dns", 4), ("/subject", 2)];
-    expect(
-        &proxy.limiter("callers").await?,
-        allowances.map(|(path, count)| (nobody().to(path), count)),
-    )
-    .await
+    proxy
+        .limiter("callers")
+        .await?
+        .allows(allowances.map(|(path, count)| (nobody().to(path), count)))
+        .await
 }
 
 #[tokio::test]
@@ -273,9 +251,8 @@ async fn requests_without_a_key_share_a_bucket_or_are_denied_or_allowed() -> Res
             .with("access-control-request-method", "GET")
     };
     let health = || nobody().to("/healthz?verbose");
-    expect(
-        &shared,
-        [
+    shared
+        .allows([
             (preflight(nobody()), 50),
             (preflight(by("ann")), 2),
             (by("bob").method("OPTIONS"), 2),
@@ -285,15 +262,17 @@ async fn requests_without_a_key_share_a_bucket_or_are_denied_or_allowed() -> Res
             (health(), 50),
             (nobody().to("/healthz/../admin"), 0),
             (nobody().to("/healthzz"), 0),
-        ],
-    )
-    .await?;
-    expect(
-        &deny,
-        [(nobody(), 0), (by(""), 0), (by("ann"), 2), (preflight(nobody()), 50), (health(), 50)],
-    )
+        ])
+        .await?;
+    deny.allows([
+        (nobody(), 0),
+        (by(""), 0),
+        (by("ann"), 2),
+        (preflight(nobody()), 50),
+        (health(), 50),
+    ])
     .await?;
     deny.counts("default", "rejected", "missing_key", 2).await?;
     deny.counts("default", "exempt", "ok", 50).await?;
-    expect(&allow, [(health(), 50), (nobody(), 20), (health(), 50)]).await
+    allow.allows([(health(), 50), (nobody(), 20), (health(), 50)]).await
 }

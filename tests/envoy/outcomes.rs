@@ -11,6 +11,15 @@ fn grpc(place: &str, status: u8) -> Call {
         .with(place, format!("grpc-status: {status}"))
 }
 
+/// Envoy's `grpc_web` filter, behind Tidegate, moves the upstream's trailers into the body.
+fn web(place: &str, status: u8, form: &str) -> Call {
+    let media = format!("application/grpc-web{form}");
+    let call = nobody().to("/grpc").with("content-type", &media).with("accept", &media);
+    call.with(script::HEADER, "content-type: application/grpc")
+        .with(script::MESSAGE, "")
+        .with(place, format!("grpc-status: {status}"))
+}
+
 #[tokio::test]
 async fn only_the_upstreams_failures_are_trouble() -> Result<()> {
     let held = || nobody().with(script::PAUSE, "headers");
@@ -33,6 +42,18 @@ async fn only_the_upstreams_failures_are_trouble() -> Result<()> {
         ("grpc_unavailable", grpc(script::HEADER, 14), Some(1.0)),
         ("grpc_reset", grpc(script::TRAILER, 0).with(script::RESET, "body"), Some(1.0)),
         ("grpc_cancelled", grpc(script::TRAILER, 0).with(script::PAUSE, "body"), Some(0.0)),
+        ("max_duration", held().to("/deadline"), Some(1.0)),
+        (
+            "grpc_deadline",
+            held().to("/deadline").with("content-type", "application/grpc"),
+            Some(1.0),
+        ),
+        ("idle", held().to("/idle"), Some(1.0)),
+        ("idle_stream", nobody().to("/idle").with(script::PAUSE, "body"), Some(0.0)),
+        ("web_ok", web(script::TRAILER, 0, "+proto"), Some(0.0)),
+        ("web_in_headers", web(script::HEADER, 14, "+proto"), Some(1.0)),
+        ("web_in_body", web(script::TRAILER, 14, "+proto"), Some(1.0)),
+        ("web_in_text", web(script::TRAILER, 14, "-text"), Some(1.0)),
         ("later_filter", nobody().with("x-envoy-fault-abort-request", "503"), None),
         ("direct", nobody().to("/direct"), None),
         ("exempt", nobody().to("/healthz").with(script::STATUS, "500"), None),
@@ -52,9 +73,11 @@ async fn only_the_upstreams_failures_are_trouble() -> Result<()> {
     for (name, ..) in &cases {
         let timed = |path, route| merge(config::route(path, UPSTREAM), json!({"route": route}));
         let listener = Listener::new(name)
-            .filters([filter(name, config.clone()), config::http_filter("fault", "HTTPFault", abort.clone())])
+            .filters([filter(name, config.clone()), config::http_filter("fault", "HTTPFault", abort.clone()), config::http_filter("grpc_web", "GrpcWeb", json!({}))])
             .route(timed("/timeout", json!({"timeout": "0.05s"})))
             .route(timed("/per-try", json!({"retry_policy": {"retry_on": "reset", "num_retries": 0, "per_try_timeout": "0.05s"}})))
+            .route(timed("/deadline", json!({"max_stream_duration": {"max_stream_duration": "0.3s"}})))
+            .route(timed("/idle", json!({"idle_timeout": "0.3s"})))
             .route(config::direct_route("/direct", 503));
         let routed =
             ["grpc", "refused", "overflow", "empty"].iter().fold(listener, |listener, cluster| {

@@ -34,6 +34,11 @@ impl Call {
         self
     }
 
+    pub fn carrying(mut self, body: &'static str) -> Self {
+        *self.0.body_mut() = body.into();
+        self
+    }
+
     pub fn request(&self) -> Request {
         self.0.clone()
     }

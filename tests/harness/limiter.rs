@@ -35,6 +35,14 @@ impl Limiter {
         Ok(50)
     }
 
+    /// Checks how many requests each call gets, in order.
+    pub async fn allows(&self, allowances: impl IntoIterator<Item = (Call, usize)>) -> Result<()> {
+        for (call, allowed) in allowances {
+            assert_eq!(self.spend(&call).await?, allowed, "{}: {call:?}", self.name);
+        }
+        Ok(())
+    }
+
     /// Sends `count` calls over 40 connections at once, and says how many were not refused.
     pub async fn race(&self, count: usize, call: impl Fn(usize) -> Call) -> Result<usize> {
         let codes = stream::iter(0..count).map(async |index| self.code(&call(index)).await);

@@ -44,7 +44,8 @@ fn describe(found: &Found, chains: &mut warn::Chains) -> Result<Vec<String>, Fau
     let json = found.json.as_ref().map_err(Fault::clone)?;
     let config = Config::parse(json.as_bytes()).map_err(|error| {
         let line = found.line_of(&error);
-        Fault::new(line, hint::improve(error, json))
+        let pasted = if json.contains('\u{a0}') { "; the config has a no-break space" } else { "" };
+        Fault::new(line, format!("{}{pasted}", hint::improve(error, json)))
     })?;
     let mut lines = vec!["valid".into()];
     lines.extend(explain::config(&config));

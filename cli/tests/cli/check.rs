@@ -132,6 +132,7 @@ fn errors_say_what_was_probably_meant() {
         ("rules: [{name: a, match: {path_prefix: /a/*}}]", "/a/* holds a `*`, which only"),
         ("adapt:", "adapt: is empty, expected an object"),
         ("{\n\u{a0}}", "line 2 has a no-break space"),
+        ("client: {key: [header:\u{a0}a]}", "has a no-break space"),
         ("zzz: 1", "unknown field `zzz`, expected one of"),
         ("{\n\"shadow\": true,\n}", "-:3: not valid JSON: trailing comma"),
         ("shadow: true\nshadow: false", "-:2: not valid YAML"),

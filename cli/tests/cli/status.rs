@@ -6,6 +6,7 @@ use tidegate::runtime::status::*;
 fn shows_the_view_with_unknowns_named_and_keys_kept_as_text() {
     let upstream = UpstreamStatus {
         cluster: "api".into(),
+        unrelieved: Some("no_effect".into()),
         ceiling: Some(412.345),
         signals: SignalsStatus { latency_p95: Some(0.4123), ..Default::default() },
         changes: vec![ChangeStatus {
@@ -25,6 +26,12 @@ fn shows_the_view_with_unknowns_named_and_keys_kept_as_text() {
             ..Default::default()
         }),
         upstreams: vec![upstream],
+        endpoints: vec![EndpointStatus {
+            template: "GET /a/*".into(),
+            bounded: true,
+            in_flight: 7.5,
+            ..Default::default()
+        }],
         heaviest: vec![client],
         ..Default::default()
     };
@@ -36,6 +43,8 @@ fn shows_the_view_with_unknowns_named_and_keys_kept_as_text() {
             "Fleet of 3: never synced",
             "(it is read-only)",
             "ceiling at 200/s",
+            "Upstream api stays over a target, and nothing is held back: no_effect.",
+            "GET /a/*  -         yes      7.5",
             "412/s",
             "412ms  unknown",
             "1m 30s ago  api",

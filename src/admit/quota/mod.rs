@@ -61,7 +61,7 @@ impl Window {
     /// The time until `cost` tokens are there. A cost above the burst needs a full bucket.
     pub fn wait_for(&self, cost: f64) -> Seconds {
         let short = self.owed + cost.min(self.burst) - self.burst;
-        if short > ROUNDING { short / f64::from(self.rate) } else { 0.0 }
+        if short > ROUNDING && cost > 0.0 { short / f64::from(self.rate) } else { 0.0 }
     }
 
     pub fn remaining(&self) -> u64 {
@@ -169,6 +169,11 @@ impl Quota {
         Self { windows: windows.collect(), since, in_fleet, ..Self::default() }
     }
 
+    /// Counts the request in flight, even beyond the cap.
+    pub fn lift_cap(&mut self) {
+        self.in_flight.iter_mut().for_each(|cap| cap.limit = u16::MAX);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.windows.is_empty() && self.in_flight.is_none()
     }
@@ -216,7 +221,7 @@ impl Quota {
 
     /// After a refusal, moves buckets that were stored under other terms to these. Says whether
     /// there were any.
-    pub fn take_up_rates(&mut self, client: &mut Client) -> bool {
+    pub fn take_up_terms(&mut self, client: &mut Client) -> bool {
         if self.terms_changed {
             self.add(client, 0.0);
         }

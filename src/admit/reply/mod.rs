@@ -1,22 +1,23 @@
 //! The reply to a rejected request.
 
 pub mod quota_headers;
+mod rpc;
 
 use super::decision::{Decision, Reason, Ruling};
 use crate::admit::quota::Window;
 use crate::config::Response;
 use crate::host::Seconds;
+use crate::request::Protocol;
 use quota_headers::push_name;
 use std::borrow::Cow;
 
 const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types#";
-const RESOURCE_EXHAUSTED: u32 = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reply {
     pub status: u16,
     pub headers: Vec<(Cow<'static, str>, Cow<'static, str>)>,
-    pub body: String,
+    pub body: Vec<u8>,
     pub grpc_status: Option<u32>,
     /// For Envoy's response code details.
     pub details: String,
@@ -45,7 +46,7 @@ pub struct Refused<'a> {
     pub policy: &'a str,
     pub windows: &'a [Window],
     pub cost: f64,
-    pub grpc: bool,
+    pub protocol: Protocol,
 }
 
 impl Refused<'_> {
@@ -71,7 +72,7 @@ impl Refused<'_> {
         let content_type = if custom.body.is_some() {
             "text/plain; charset=utf-8"
         } else {
-            "application/problem+json"
+            Protocol::Http.content_type()
         };
         let fixed = [
             ("content-type", content_type),
@@ -91,7 +92,7 @@ impl Refused<'_> {
             add("retry-after", (seconds.min(last) as u64).to_string());
         }
         let wait = self.refusal.wait.map(|wait| wait + chance * jitter(wait));
-        if self.grpc {
+        if matches!(self.protocol, Protocol::Grpc | Protocol::GrpcWeb(_)) {
             add(
                 "grpc-retry-pushback-ms",
                 wait.map_or(-1, |wait| (wait * 1e3).ceil().min(i32::MAX.into()) as i64).to_string(),
@@ -109,20 +110,14 @@ impl Refused<'_> {
                     .then(|| (name.to_ascii_lowercase().into(), value.clone().into())),
             );
         }
-        let body = match &custom.body {
-            Some(body) => body.clone(),
-            // Envoy turns the body into grpc-message.
-            None if self.grpc => title.into(),
-            None => self.problem(kind, title, status),
-        };
         let details = Ruling(Decision::Rejected, reason).text();
-        Reply {
-            status,
-            headers,
-            body,
-            grpc_status: self.grpc.then_some(RESOURCE_EXHAUSTED),
-            details,
+        let mut reply = Reply { status, headers, body: Vec::new(), grpc_status: None, details };
+        match (self.protocol, &custom.body) {
+            (Protocol::Http, Some(body)) => reply.body = body.clone().into(),
+            (Protocol::Http, None) => reply.body = self.problem(kind, title, status).into(),
+            (rpc, body) => rpc::finish(&mut reply, rpc, body.as_deref().unwrap_or(title)),
         }
+        reply
     }
 
     /// Every part is our own text or a validated name, so none needs escaping.

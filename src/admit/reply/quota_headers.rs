@@ -3,8 +3,85 @@
 use crate::admit::quota::Window;
 use crate::config::Dialect;
 use crate::request::{Headers, split_once};
+use sfv::visitor::Ignored;
+use std::borrow::Cow;
 
 pub type HeaderList = Vec<(&'static str, String)>;
+
+/// The largest integer in a structured field.
+const LARGEST: u64 = 999_999_999_999_999;
+/// More limiters than this in a row with one policy name would be a loop.
+const MOST_RENAMES: u32 = 16;
+
+/// The headers for a response that came with `theirs`. Each replaces any of the same name.
+///
+/// The upstream, or a filter further in, may have limits of its own. They are never hidden by a
+/// looser one, and never joined with ours into a field that does not parse.
+pub fn for_response(
+    dialect: Dialect,
+    policy: &str,
+    windows: &[Window],
+    cost: f64,
+    theirs: Headers,
+) -> HeaderList {
+    if dialect == Dialect::None || windows.is_empty() || shared_cache_may_store(theirs) {
+        return Vec::new();
+    }
+    let joined = |name| {
+        let lines = theirs.all(name).filter(|line| !line.trim_ascii().is_empty());
+        String::from_utf8_lossy(&Vec::from_iter(lines).join(&b", "[..])).into_owned()
+    };
+    let mut kept = [String::new(), String::new()];
+    let their_remaining = if dialect == Dialect::Ietf {
+        kept = ["ratelimit-policy", "ratelimit"].map(joined);
+        let is_list =
+            |text: &String| sfv::Parser::new(text).parse_list_with_visitor(Ignored).is_ok();
+        // Earlier drafts wrote `limit=10, remaining=0, reset=5`, which no list can join.
+        (!kept.iter().all(is_list)).then(|| {
+            let [_, field] = std::mem::take(&mut kept);
+            let values = field.split([',', ';']).filter_map(|item| item.trim().split_once('='));
+            least(
+                &mut values.filter(|(key, _)| matches!(*key, "remaining" | "r")).map(|item| item.1),
+            )
+        })
+    } else {
+        Some(least(&mut joined("x-ratelimit-remaining").split(',')))
+    };
+    // Where there is room for only one limit, it is the tighter. A 429 means that theirs is spent.
+    if let Some(remaining) = their_remaining
+        && let Some(remaining) = (theirs.get(":status") == Some(b"429")).then_some(0).or(remaining)
+        && windows.iter().all(|window| window.remaining() >= remaining)
+    {
+        return Vec::new();
+    }
+    // Clients look policies up by name, so ours must not have one of theirs.
+    let mut name = Cow::from(policy);
+    for number in 2..=MOST_RENAMES {
+        if !kept.iter().any(|field| !field.is_empty() && names_policy(field, &name, windows)) {
+            break;
+        }
+        name = format!("{policy}-{number}").into();
+    }
+    let mut headers = describe(dialect, &name, windows, cost);
+    for ((_, value), kept) in headers.iter_mut().zip(kept).filter(|(_, kept)| !kept.is_empty()) {
+        *value = format!("{kept}, {value}");
+    }
+    headers
+}
+
+/// The least whole part among the texts that are numbers.
+fn least(texts: &mut dyn Iterator<Item = &str>) -> Option<u64> {
+    let number = |text: &str| text.split(['.', ';']).next()?.trim().parse::<i64>().ok();
+    texts.filter_map(number).min().map(|number| number.max(0) as u64)
+}
+
+fn names_policy(field: &str, policy: &str, windows: &[Window]) -> bool {
+    windows.iter().any(|window| {
+        let mut name = String::new();
+        push_name(&mut name, policy, window);
+        field.split('"').any(|part| part == name)
+    })
+}
 
 /// `policy` is a rule's name, so it needs no escaping.
 pub fn describe(dialect: Dialect, policy: &str, windows: &[Window], cost: f64) -> HeaderList {
@@ -28,7 +105,7 @@ pub fn describe(dialect: Dialect, policy: &str, windows: &[Window], cost: f64) -
     // `format!` costs several times as much, on every response.
     let put = |text: &mut String, label: &str, number: u64| {
         text.push_str(label);
-        text.push_str(itoa::Buffer::new().format(number));
+        text.push_str(itoa::Buffer::new().format(number.min(LARGEST)));
     };
     let named = |first: &str, second: &str, numbers: &dyn Fn(&Window) -> (u64, u64)| {
         list(&|text, window| {
@@ -88,14 +165,19 @@ fn span(window: &Window) -> u64 {
     whole_seconds(window.burst / f64::from(window.rate)).max(1)
 }
 
-/// The seconds until the next request fits or, if it does now, until the bucket is full.
+/// The seconds until the next request fits. If it does now, the seconds in which no more tokens
+/// than are left can be spent, which end with the next token.
 fn reset(window: &Window, cost: f64) -> u64 {
     let wait = window.wait_for(cost);
-    whole_seconds(if wait > 0.0 { wait } else { window.owed / f64::from(window.rate) })
+    if wait > 0.0 {
+        return whole_seconds(wait);
+    }
+    let to_next = (window.remaining() + 1) as f64 - (window.burst - window.owed);
+    ((to_next / f64::from(window.rate) * (1.0 + 1e-7)) as u64).max(1)
 }
 
 /// Whether the response invites a shared cache to store it, and so to show one client's quota to another.
-pub fn shared_cache_may_store(headers: Headers) -> bool {
+fn shared_cache_may_store(headers: Headers) -> bool {
     let says = |wanted: &[&str], whole: bool| {
         let directives =
             headers.all("cache-control").flat_map(|value| value.split(|byte| *byte == b','));

@@ -86,10 +86,11 @@ impl Clients {
         let (source, keys, later) = key::find(sources, request)?;
         let (plans, too_many_plans) = self.plans(request);
         let digest = self.secret.digest(&keys.values.first()?.text);
-        let mut named = Vec::new();
+        let (mut named, mut aliases) = (Vec::new(), Vec::new());
         for key in &keys.values {
             let digest = if named.is_empty() { digest } else { self.secret.digest(&key.text) };
             let id = digest.client(source.fingerprint);
+            aliases.extend((!named.is_empty()).then_some(id));
             let own = self.override_of(source, id, key).unwrap_or_default();
             named.extend(plans.iter().map(|plan| Named {
                 id,
@@ -120,7 +121,7 @@ impl Clients {
             digest,
             source: &source.label,
             shown: keys.values.into_iter().next().filter(|_| source.shown).map(|key| key.text),
-            aliases: Vec::new(),
+            aliases,
         };
         Some(Identity { caller, source, named, ambiguous, rounded })
     }

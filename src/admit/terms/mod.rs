@@ -35,8 +35,8 @@ pub struct Class {
 }
 
 /// A quota of one client.
-#[derive(Clone, Debug)]
-pub struct Charge {
+#[derive(Clone, Debug, Default)]
+pub struct Account {
     pub client: ClientId,
     pub quota: Quota,
     /// The rule that the buckets belong to.
@@ -47,11 +47,10 @@ pub struct Treatment<'a> {
     pub caller: Caller<'a>,
     /// Set if the request is refused whatever the buckets hold.
     pub barred: Option<Reason>,
-    pub quota: Quota,
-    /// The name of the rule whose buckets are charged, as an index.
-    pub quota_rule: Option<usize>,
-    /// What else it is charged to. No two quotas have a bucket in common.
-    pub others: Vec<Charge>,
+    /// The caller's.
+    pub account: Account,
+    /// What else the request is charged to. No two accounts have a bucket in common.
+    pub others: Vec<Account>,
     pub cost: f64,
     pub weight: f64,
     pub priority: Priority,
@@ -64,10 +63,9 @@ pub struct Treatment<'a> {
 impl<'a> Treatment<'a> {
     fn of(caller: Caller<'a>) -> Self {
         Self {
+            account: Account { client: caller.id, ..Account::default() },
             caller,
             barred: None,
-            quota: Quota::default(),
-            quota_rule: None,
             others: Vec::new(),
             cost: 1.0,
             weight: 1.0,
@@ -77,26 +75,26 @@ impl<'a> Treatment<'a> {
         }
     }
 
-    fn add(&mut self, mut charge: Charge) {
-        let others = self.others.iter_mut().map(|other| (other.client, &mut other.quota));
-        for (client, quota) in [(self.caller.id, &mut self.quota)].into_iter().chain(others) {
-            if client == charge.client {
-                quota.absorb(&mut charge.quota);
-            }
+    fn accounts(&mut self) -> impl Iterator<Item = &mut Account> {
+        [&mut self.account].into_iter().chain(&mut self.others)
+    }
+
+    fn add(&mut self, mut account: Account) {
+        for known in self.accounts().filter(|known| known.client == account.client) {
+            known.quota.absorb(&mut account.quota);
         }
-        self.others.extend((!charge.quota.is_empty()).then_some(charge));
+        self.others.extend((!account.quota.is_empty()).then_some(account));
     }
 
     /// Holds the request to `other` as well.
     fn meet(&mut self, other: Self) {
         if self.barred.is_none() && other.barred.is_some() {
-            (self.barred, self.quota_rule) = (other.barred, other.quota_rule);
+            (self.barred, self.account.rule) = (other.barred, other.account.rule);
         }
         self.cost = self.cost.max(other.cost);
         self.weight = self.weight.min(other.weight);
         self.priority = self.priority.min(other.priority);
-        self.add(Charge { client: other.caller.id, quota: other.quota, rule: other.quota_rule });
-        other.others.into_iter().for_each(|charge| self.add(charge));
+        [other.account].into_iter().chain(other.others).for_each(|account| self.add(account));
     }
 }
 
@@ -145,7 +143,8 @@ impl Classifier {
 
     pub fn classify(&self, request: &Request) -> Class {
         let mut class = Class { rule: None, others: Vec::new(), trial: None, exempt: false };
-        class.exempt = self.config.exempt_paths.iter().any(|path| path.as_bytes() == request.path);
+        class.exempt =
+            self.config.exempt_paths.iter().any(|path| path.trim_end().as_bytes() == request.path);
         if class.exempt || self.config.rules.is_empty() {
             return class;
         }
@@ -169,36 +168,43 @@ impl Classifier {
         index: usize,
         now: Seconds,
     ) -> Treatment<'a> {
-        let mut treatment = self.treat(request, Some(index), now);
-        let others = treatment.others.iter_mut().map(|other| &mut other.quota);
-        for quota in others.chain([&mut treatment.quota]) {
-            if treatment.quota_rule.is_none() {
-                quota.windows.clear();
-            }
-            if self.rule(Some(index)).is_some_and(|rule| rule.max_in_flight.is_none()) {
-                quota.in_flight = None;
-            }
+        let class = Class { rule: Some(index), others: Vec::new(), trial: None, exempt: false };
+        let mut treatment = self.treat(request, &class, now);
+        let own_buckets = treatment.account.rule.is_some();
+        let own_cap = self.rule(Some(index)).is_some_and(|rule| rule.max_in_flight.is_some());
+        for Account { quota, .. } in treatment.accounts() {
+            quota.windows.retain(|_| own_buckets);
+            quota.in_flight.take_if(|_| !own_cap);
         }
         treatment
     }
 
     /// The request's treatment under every rule of its class.
-    pub fn treat_all<'a>(
+    pub fn treat<'a>(
         &'a self,
         request: &Request<'a>,
         class: &Class,
         now: Seconds,
     ) -> Treatment<'a> {
-        let mut treatment = self.treat(request, class.rule, now);
+        let mut treatment = self.treat_under(request, class.rule, now);
         if class.others.len() >= MAX_RULES_AT_ONCE {
             treatment.barred = Some(Reason::AmbiguousRule);
         } else {
-            class.others.iter().for_each(|rule| treatment.meet(self.treat(request, *rule, now)));
+            class
+                .others
+                .iter()
+                .for_each(|rule| treatment.meet(self.treat_under(request, *rule, now)));
+        }
+        // The request that led to it has paid, and may not yet have left its place in flight.
+        if request.is_redirected() {
+            treatment.cost = 0.0;
+            treatment.accounts().for_each(|account| account.quota.lift_cap());
         }
         treatment
     }
 
-    pub fn treat<'a>(
+    /// The request's treatment under one rule.
+    fn treat_under<'a>(
         &'a self,
         request: &Request<'a>,
         index: Option<usize>,
@@ -238,8 +244,6 @@ impl Classifier {
         };
         treatment.barred = treatment.barred.or(blocked_elsewhere.then_some(Reason::Blocked));
         treatment.claim_resolved = claim.map(|claim| used.is_some_and(|used| used <= claim));
-        let others = treatment.others.iter().map(|other| other.client);
-        treatment.caller.aliases = others.filter(|id| *id != treatment.caller.id).collect();
         treatment
     }
 
@@ -303,11 +307,11 @@ impl Classifier {
             let scope = |is_own| if is_own { rule_scope } else { 0 };
             let rates = if own_rates { &own } else { &inherited };
             let cap = own.max_in_flight.or(inherited.max_in_flight);
-            treatment.quota =
+            treatment.account.quota =
                 Quota::buckets(rates, scope(own_buckets), self.since, self.config.fleet.is_some())
                     .with_in_flight(cap, scope(own.max_in_flight.is_some()), now);
         }
-        treatment.quota_rule = index.filter(|_| own_buckets || own.blocks());
+        treatment.account.rule = index.filter(|_| own_buckets || own.blocks());
         treatment.cost = rule.and_then(|rule| rule.cost).map_or(1.0, f64::from);
         treatment.weight = own.weight.or(inherited.weight).unwrap_or(1.0);
         treatment.priority = own.priority.or(inherited.priority).unwrap_or_default();

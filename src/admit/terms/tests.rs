@@ -1,5 +1,6 @@
-use crate::request::digest::{SECRET_VARIABLE, Secret};
-use crate::testing::{ANN, Fields, ID, Proxy, test};
+use super::*;
+use crate::request::digest::SECRET_VARIABLE;
+use crate::testing::{ANN, Fields, ID, Proxy, START, header, test, with_headers};
 use serde_json::{Value, json};
 
 const CLAIMS: &str = "metadata/filter_metadata/envoy.filters.http.jwt_authn/payload";
@@ -121,12 +122,9 @@ fn only_a_bare_preflight_is_free() {
         json!({"overrides": [{"key": "scraper", "source": {"query": "k"}, "burst": 0}]});
     for (added, admitted) in [
         (("accept", "*/*"), 9),
-        (("content-length", "0"), 9),
         ((":path", "/?k=ann"), 9),
         ((":path", "/?k=scraper"), 0),
         ((ID, "ann"), 5),
-        (("content-length", "1"), 5),
-        (("transfer-encoding", "chunked"), 5),
         (("authorization", "Bearer x"), 5),
         (("cookie", "s=1"), 5),
     ] {
@@ -144,4 +142,53 @@ fn a_generous_override_on_a_later_source_limits_nobody() {
         ["ann", "bob"].map(|user| proxy.burst(9, &[(ID, user), ("x-tenant", "acme")])),
         [5, 5]
     );
+}
+
+/// Slots in shared data and in Redis are found by these labels and texts, so they never change.
+#[test]
+fn a_key_in_its_usual_spelling_has_the_id_that_it_was_stored_under() {
+    let fields =
+        [(":authority", "a.test"), (":path", "/?k=a%7Cb"), ("cookie", "s=1"), (ID, "a, b")];
+    let mut cases = vec![
+        (json!({"header": ":authority"}), "header::authority", "a.test"),
+        (json!({"header": "X-Client-ID"}), "header:x-client-id", "a, b"),
+        (json!({"jwt_claim": "id"}), "jwt_claim:id", "1234567890123456800"),
+        (json!({"address": {}}), "address", "2001:db8::/64"),
+        (json!({"all": [{"query": "k"}, {"cookie": "s"}]}), "query:k+cookie:s", r"a\|b|1"),
+    ];
+    let credentials = ["Bearer a.b", "Basic YQ==", "ApiKey a", "Token token=a", "DPoP a", "abc"];
+    cases.extend(
+        credentials.map(|text| (json!({"header": "authorization"}), "header:authorization", text)),
+    );
+    let (proxy, secret) = (Proxy::default(), Secret::new(b"secret"));
+    proxy.set_property("source/address", "[2001:db8::7]:1");
+    proxy.set_property(&format!("{CLAIMS}/id"), 1_234_567_890_123_456_789f64.to_le_bytes());
+    for (source, label, text) in cases {
+        let config = Config::parse(json!({"client": {"key": [source]}}).to_string().as_bytes());
+        let classifier = Classifier::new(config.unwrap().into(), secret, START);
+        let id = with_headers(&[&fields[..], &[("authorization", text)]].concat(), |headers| {
+            let request = Request::new(headers, true, &*proxy.host);
+            classifier.treat(&request, &classifier.classify(&request), START).caller.id
+        });
+        assert_eq!(id, secret.digest(text.as_bytes()).client(fingerprint(label)), "{text}");
+    }
+}
+
+#[test]
+fn a_request_held_to_two_quotas_is_told_of_the_tighter() {
+    let overrides = json!({"overrides": [{"key": "ann", "rate": "1/week"}]});
+    let proxy = keyed_by(json!([{"header": ID}]), overrides);
+    let both = [(ID, "bob"), (ID, "ann")];
+    assert_eq!(proxy.answer(&proxy.open(&both), &[])[1].1, r#""default";r=0;t=604800"#);
+    assert_eq!(proxy.burst(9, &[(ID, "bob")]), 4);
+    assert_eq!(header(&proxy.rejection(&both), "ratelimit"), Some(r#""default";r=0;t=604800"#));
+}
+
+#[test]
+fn a_request_that_may_fall_under_too_many_rules_is_refused() {
+    let rule = |n| json!({"name": format!("r{n}"), "match": {"path_prefix": format!("/{n}")}});
+    let proxy =
+        keyed_by(json!([{"header": ID}]), json!({"rules": Vec::from_iter((0..8).map(rule))}));
+    let path = format!("/%{}41", "25".repeat(70));
+    assert_eq!(proxy.rejection(&[(":path", &path)]).details, "tidegate_rejected_ambiguous_rule");
 }

@@ -1,6 +1,6 @@
 //! Deciding on a request: when it comes, and again if it had to wait.
 
-use super::charge::Charge;
+use super::charge::{Charge, share_holder};
 use super::{Action, Decision, Limiter, Reason, Ruling, Stage, Stream, StreamId, shares};
 use crate::admit::gate::CEILING;
 use crate::admit::gate::fair::Applicant;
@@ -9,8 +9,9 @@ use crate::admit::gate::worker::Tags;
 use crate::admit::reply::{Refusal, Refused};
 use crate::host;
 use crate::measure::endpoints::Target;
-use crate::request::{Headers, Request};
-use crate::units::{Requests, Seconds, seconds};
+use crate::measure::last_frame::Tail;
+use crate::request::{Headers, Protocol, Request};
+use crate::units::{Requests, Seconds, Tokens, seconds};
 
 /// Envoy's default buffer for one request, which bounds what it holds of a body that must wait.
 const BUFFER_BYTES: u32 = 1 << 20;
@@ -38,12 +39,13 @@ impl Limiter {
         let now = seconds(now);
 
         // Who sent it, and on what terms?
-        let request = Request::new(headers, &*self.store.host);
+        let request = Request::new(headers, complete, &*self.store.host);
         let class = self.classifier.classify(&request);
         if class.exempt {
             return self.proceed(class.rule, Ruling(Decision::Exempt, Reason::Ok));
         }
-        let mut treatment = self.classifier.treat(&request, class.rule, now.0);
+        let mut treatment = self.classifier.treat(&request, &class, now.0);
+        self.saw_rounded_key |= treatment.key_rounded;
         match (treatment.claim_resolved, &mut self.unresolved_claims) {
             (Some(true), unresolved) => *unresolved = None,
             (Some(false), Some(count)) if request.bearer_tokens().next().is_some() => {
@@ -59,13 +61,14 @@ impl Limiter {
         };
         let target = Target { cluster: gate.scope, method: request.method(), path: request.path };
         let endpoint = self.endpoints.learn(target, treatment.caller.id);
+        let holder = share_holder(&treatment.caller, &mut self.table, now);
         let mut charge = Charge::new(&mut treatment, self.fleet.as_ref());
         let body_bytes =
             || headers.number("content-length").unwrap_or(BUFFER_BYTES).min(BUFFER_BYTES);
         let mut ticket = Ticket {
             stream: id,
             applicant: Applicant {
-                client: treatment.caller.id,
+                client: holder,
                 weight: treatment.weight,
                 priority: treatment.priority,
                 retry: request.is_retry(),
@@ -80,8 +83,9 @@ impl Limiter {
 
         // Its client's quota, and then the upstream's gate.
         let (table, mut tags) = (&mut self.table, Tags::default());
-        let charged = charge
-            .make(table, now, &mut |client| tags = shares::visit(client, gate, &mut ticket, now));
+        let charged = charge.make(table, now, holder, &mut |client| {
+            tags = shares::visit(client, gate, &mut ticket, now)
+        });
         let entry = charged.and_then(|()| {
             gate.enter(ticket, tags, now).ok_or(Refusal::briefly(Reason::Contention))
         });
@@ -102,7 +106,7 @@ impl Limiter {
         if let Some(rule) = class.trial.filter(|_| refused.is_none()) {
             let mut treatment = self.classifier.try_out(&request, rule, now.0);
             let charge = trial.insert(Box::new(Charge::new(&mut treatment, self.fleet.as_ref())));
-            tried = charge.make(table, now, &mut |_| {}).err();
+            tried = charge.make(table, now, treatment.caller.id, &mut |_| {}).err();
             charge.report(self.fleet.as_mut(), tried, now);
         }
         let counted = refused.or(tried);
@@ -120,8 +124,8 @@ impl Limiter {
             billed: Seconds::ZERO,
             ruling: counted
                 .map_or(Ruling::PLAIN, |refusal| Ruling(Decision::Shadowed, refusal.reason)),
-            quota_rule: treatment.quota_rule,
-            grpc: request.is_grpc(),
+            protocol: Protocol::of(&request),
+            tail: Tail::default(),
             stage: Stage::Waiting,
         };
         if let Some(refusal) = refused {
@@ -171,7 +175,11 @@ impl Limiter {
         }
         stream.charge.report(self.fleet.as_mut(), None, now);
         stream.stage = Stage::Sent;
-        let action = self.proceed(stream.rule, stream.ruling);
+        // Only the second leg of an internal redirect is free, and its first has been counted.
+        let action = match stream.charge.cost == Tokens::ZERO {
+            true => Action::Continue(stream.ruling),
+            false => self.proceed(stream.rule, stream.ruling),
+        };
         self.streams.insert(ticket.stream, stream);
         action
     }
@@ -198,11 +206,11 @@ impl Limiter {
         self.jitter = (self.jitter + 0.618_033_988_749_895).fract();
         let refused = Refused {
             refusal,
-            policy: self.classifier.rule_name(stream.quota_rule),
+            policy: self.classifier.rule_name(stream.charge.account.rule),
             // Without a wait the buckets were never read, so there is nothing true to say of them.
-            windows: refusal.wait.map_or(&[], |_| &stream.charge.quota.windows),
+            windows: refusal.wait.map_or(&[], |_| &stream.charge.account.quota.windows),
             cost: stream.charge.cost.0,
-            grpc: stream.grpc,
+            protocol: stream.protocol,
         };
         Action::Reject(refused.reply(&self.classifier.config.response, self.jitter))
     }

@@ -2,6 +2,7 @@
 
 use super::{HeaderList, Limiter, Stage, StreamId, shares};
 use crate::admit::reply::quota_headers;
+use crate::config::Dialect;
 use crate::host;
 use crate::measure::outcome::{self, Outcome};
 use crate::request::Headers;
@@ -21,7 +22,7 @@ impl Limiter {
         }
     }
 
-    /// Takes note of the response, and returns the headers to put on it. `complete` is false if a
+    /// Takes note of the response, and returns the headers to set on it. `complete` is false if a
     /// body follows.
     pub fn response(
         &mut self,
@@ -36,22 +37,18 @@ impl Limiter {
             return Vec::new();
         };
         stream.stage = Stage::Responding;
-        let (config, windows) = (&self.classifier.config, &stream.charge.quota.windows);
+        let (config, account) = (&self.classifier.config, &stream.charge.account);
         // A quota that is not enforced is not advertised.
-        let silent =
-            windows.is_empty() || config.shadow || quota_headers::shared_cache_may_store(headers);
-        let told = if silent {
-            Vec::new()
-        } else {
-            let policy = self.classifier.rule_name(stream.quota_rule);
-            quota_headers::describe(config.response.dialect, policy, windows, stream.charge.cost.0)
-        };
-        let outcome = outcome::of_headers(headers, stream.grpc, &*self.store.host);
+        let dialect = if config.shadow { Dialect::None } else { config.response.dialect };
+        let (policy, windows) = (self.classifier.rule_name(account.rule), &account.quota.windows);
+        let told =
+            quota_headers::for_response(dialect, policy, windows, stream.charge.cost.0, headers);
+        let outcome = outcome::of_headers(headers, stream.protocol, &*self.store.host);
         // With its length known the body has been made, and what is left is the client's reading.
-        let streams = outcome.is_none_or(|outcome| outcome == Outcome::Served)
-            && !complete
-            && headers.get("content-length").is_none()
-            && headers.get(":status") != Some(b"101");
+        let open_ended =
+            || headers.get("content-length").is_none() && headers.get(":status") != Some(b"101");
+        let streams =
+            !complete && outcome.is_none_or(|outcome| outcome == Outcome::Served && open_ended());
         match self.gates.get(stream.gate) {
             Some(gate) if streams => {
                 gate.flights.streaming(id, outcome, now);
@@ -62,9 +59,24 @@ impl Limiter {
         told
     }
 
+    /// Whether the response's body will say how the call went.
+    pub fn reads_body(&self, id: StreamId) -> bool {
+        let stream = self.streams.get(&id).filter(|stream| stream.stage == Stage::Responding);
+        stream.is_some_and(|stream| stream.protocol.last_frame().is_some())
+    }
+
+    /// Takes a chunk of a body that it reads, or that chunk's end.
+    pub fn body(&mut self, id: StreamId, chunk: &[u8], complete: bool, now: host::Seconds) {
+        self.streams.get_mut(&id).into_iter().for_each(|stream| stream.tail.push(chunk));
+        if complete {
+            self.trailers(id, Headers(&[]), now);
+        }
+    }
+
     pub fn trailers(&mut self, id: StreamId, trailers: Headers, now: host::Seconds) {
-        let outcome = outcome::of_grpc_status(trailers).unwrap_or(Outcome::Served);
-        self.finish(id, outcome, seconds(now));
+        let in_body = || self.streams.get(&id).and_then(|it| it.tail.outcome(it.protocol));
+        let outcome = outcome::of_grpc_status(trailers).or_else(in_body);
+        self.finish(id, outcome.unwrap_or(Outcome::Served), seconds(now));
     }
 
     /// The upstream is done with the request.
@@ -85,7 +97,7 @@ impl Limiter {
             self.heavy_endpoints.count_time(ticket.profile.endpoint.into(), work);
         }
         stream.stage = Stage::Finished;
-        if stream.charges().all(|charge| charge.quota.in_flight.is_none()) {
+        if !stream.charges().any(|charge| charge.holds_a_place()) {
             self.streams.remove(&id);
         }
     }
@@ -93,8 +105,11 @@ impl Limiter {
     /// The request is over, however it ended.
     pub fn end(&mut self, id: StreamId, now: host::Seconds) {
         let now = seconds(now);
-        match self.streams.get(&id).map(|stream| (stream.stage, stream.grpc)) {
-            Some((Stage::Sent, _)) => self.finish(id, Outcome::Abandoned, now),
+        match self.streams.get(&id).map(|stream| (stream.stage, stream.protocol.ends_with_status()))
+        {
+            Some((Stage::Sent, _)) => {
+                self.finish(id, outcome::of_no_response(&*self.store.host), now)
+            }
             Some((Stage::Responding, true)) => {
                 self.finish(id, outcome::of_unfinished_response(&*self.store.host), now)
             }

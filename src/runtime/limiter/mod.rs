@@ -20,6 +20,8 @@ use crate::fleet::Reporter;
 use crate::host;
 use crate::measure::endpoints::Endpoints;
 use crate::measure::heavy::{self, Sketch};
+use crate::measure::last_frame::Tail;
+use crate::request::Protocol;
 use crate::request::digest::Secret;
 use crate::store::Store;
 use crate::telemetry::Fault;
@@ -52,8 +54,9 @@ struct Stream {
     /// What it counts as if it is let through.
     ruling: Ruling,
     rule: Option<usize>,
-    quota_rule: Option<usize>,
-    grpc: bool,
+    protocol: Protocol,
+    /// Kept only if the protocol ends its body with a status.
+    tail: Tail,
     stage: Stage,
 }
 
@@ -85,6 +88,7 @@ pub struct Limiter {
     heavy_endpoints: Sketch,
     /// `None` once a claim has resolved.
     unresolved_claims: Option<u32>,
+    saw_rounded_key: bool,
     jitter: f64,
     epoch: u32,
     flushed: Seconds,
@@ -104,6 +108,7 @@ impl Limiter {
             heavy_clients: Sketch::new(&heavy::CLIENTS),
             heavy_endpoints: Sketch::new(&heavy::ENDPOINTS),
             unresolved_claims: Some(0),
+            saw_rounded_key: false,
             jitter: store.host.random() as f64 / u64::MAX as f64,
             epoch: quota::epoch(now),
             flushed: seconds(now),
@@ -128,6 +133,9 @@ impl Limiter {
         if self.unresolved_claims >= Some(UNRESOLVED_CLAIMS) {
             self.unresolved_claims = Some(0);
             self.store.telemetry.fault(Fault::ClaimMissing, "");
+        }
+        if std::mem::take(&mut self.saw_rounded_key) {
+            self.store.telemetry.fault(Fault::ClaimRounded, "");
         }
         self.endpoints.sweep(now);
         let busy = self.gates.tick(woken, now);

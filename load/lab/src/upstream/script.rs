@@ -22,6 +22,8 @@ pub const HEADER: &str = "x-lab-header";
 pub const TRAILER: &str = "x-lab-trailer";
 /// With any value: the body is the request's headers, one `name: value` a line.
 pub const ECHO: &str = "x-lab-echo";
+/// With any value: the body is one empty gRPC message.
+pub const MESSAGE: &str = "x-lab-message";
 /// What the workers do with the request: a [`Job`] as JSON.
 pub const JOB: &str = "x-lab-job";
 
@@ -56,7 +58,13 @@ impl Script {
             reset: field(request, RESET, phase)?,
             headers: pairs(request, HEADER)?,
             trailers: pairs(request, TRAILER)?,
-            body: if request.contains_key(ECHO) { echo(request) } else { b"ok\n".to_vec() },
+            body: if request.contains_key(ECHO) {
+                echo(request)
+            } else if request.contains_key(MESSAGE) {
+                vec![0; 5]
+            } else {
+                b"ok\n".to_vec()
+            },
         })
     }
 
