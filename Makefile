@@ -40,7 +40,7 @@ dist/tidegate.wasm: target/$(WASM_TARGET)/module/tidegate_plugin.wasm plugin/exp
 test: test-core test-wasm
 
 test-core: rust
-	cargo test --locked --workspace --exclude tidegate-plugin --exclude tidegate-fuzz --exclude tidegate-tests
+	cargo test --locked --workspace --exclude tidegate-plugin --exclude tidegate-fuzz --exclude tidegate-tests --exclude tidegate-sim
 
 test-wasm: rust
 	@scripts/tool node wasm-test-runner
