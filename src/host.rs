@@ -19,6 +19,7 @@ pub enum MetricKind {
 pub struct Call {
     pub cluster: String,
     pub method: &'static str,
+    pub authority: String,
     pub path: String,
     pub body: Vec<u8>,
     pub timeout: Seconds,

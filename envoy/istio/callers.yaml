@@ -23,10 +23,14 @@ metadata:
 spec:
   hosts: [my-app]
   http:
-  - route:
-    - destination:
-        host: my-app
+  # A 503 may also come from the app, after it has acted, so only methods that can be repeated retry it.
+  - match:
+    - method: {regex: GET|HEAD|OPTIONS|PUT|DELETE}
+    route:
+    - destination: {host: my-app}
     retries:
       attempts: 2
-      # This also retries the app's own 503s. Remove 503 if a request must never run twice.
       retryOn: connect-failure,refused-stream,unavailable,cancelled,503
+  # Istio's default retries, which cover a gRPC call that was shed.
+  - route:
+    - destination: {host: my-app}

@@ -50,7 +50,7 @@ impl Host for Envoy {
 
     fn call(&self, call: &Call) -> Option<u32> {
         let headers =
-            vec![(":method", call.method), (":path", &call.path), (":authority", "tidegate")];
+            vec![(":method", call.method), (":path", &call.path), (":authority", &call.authority)];
         let body = Some(call.body.as_slice()).filter(|body| !body.is_empty());
         let timeout = Duration::from_millis((call.timeout * 1e3) as u64);
         // Only the SDK's own call is routed back to a root. It handles each status Envoy returns.

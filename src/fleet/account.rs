@@ -8,10 +8,12 @@
 //! Redis   owed = max(owed, what the replica last heard, −rate × LAG) + spent
 //! local   owed = max(owed, Redis's answer + spent since)
 //! ```
+//!
+//! Where Redis may have lost a debt, the local meter gives it back. That meter also counts requests
+//! that workers have yet to report, so it is read, and serves as a floor only `LAG` later.
 
 use super::outbox::Spend;
-use crate::admit::quota::Table;
-use crate::admit::quota::markup_scope;
+use crate::admit::quota::{Debt, Table, markup_scope, overdraft};
 use crate::host::Seconds;
 use bytemuck::{Pod, Zeroable};
 
@@ -20,13 +22,15 @@ pub const LAG: Seconds = 0.25;
 /// A replica's share of a client is its part of the spending over about this long.
 pub const MEMORY: Seconds = 5.0;
 /// A bucket that refills within this time is not worth telling other replicas about unasked.
-const QUICK: Seconds = 3.0;
+pub const QUICK: Seconds = 3.0;
 /// A client that has been quiet this long counts as new.
 const FORGET: Seconds = 60.0;
 /// A share starts from this many tokens spread evenly, as a few requests say little.
 const PRIOR: f64 = 2.0;
 /// This part of a rate is split evenly, so that no replica is left with none.
 const EVEN_PART: f64 = 0.05;
+/// How often a doubted debt is compared with Redis's. A busy client's moves on between looks.
+const CHECKS: u32 = 3;
 
 /// One bucket of a batch, as `buckets.lua` reads it.
 #[repr(C)]
@@ -36,8 +40,9 @@ pub struct Line {
     scope: u32,
     /// Zero only asks.
     rate: f32,
-    /// Zero keeps the bucket off the list of debtors.
     burst: f64,
+    /// The most that can be owed. Zero if no request has shown these to be the client's terms.
+    most: f64,
     spent: f64,
     known: f64,
 }
@@ -51,19 +56,34 @@ pub struct Answer {
     /// The fleet's recent spending, before this line.
     usage: f64,
     rate: f64,
+    /// Above zero if the debt was cut to smaller terms.
+    set_aside: f64,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Turn {
-    None,
-    Later,
-    Soon,
+/// Which queue the account waits in.
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq, PartialOrd, Pod, Zeroable)]
+pub struct Turn(u32);
+
+impl Turn {
+    pub const NONE: Self = Self(0);
+    pub const LATER: Self = Self(1);
+    pub const SOON: Self = Self(2);
 }
 
+/// A handover stores these, so the layout is part of that record's version.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Account {
-    /// What no batch has taken yet.
+    /// What no batch has taken yet. Its burst is zero until a worker has reported a request.
     pub unsent: Spend,
     pub turn: Turn,
+    checks_left: u32,
+    /// What the local meter owed at `floor_at`, or zero.
+    floor: f64,
+    floor_at: Seconds,
+    /// Stands in for the burst until a request shows it.
+    least_burst: f64,
     touched: Seconds,
     /// The fleet's debt when last heard.
     known: f64,
@@ -79,15 +99,11 @@ impl Account {
     pub fn new(client: u64, scope: u32, now: Seconds) -> Self {
         Self {
             unsent: Spend { client, scope, ..Spend::zeroed() },
-            turn: Turn::None,
+            checks_left: CHECKS,
             touched: now,
             known: f64::MIN,
-            known_at: 0.0,
-            own_usage: 0.0,
-            last_spent: 0.0,
-            fleet_usage: 0.0,
             share_published: f64::MIN,
-            guessing_since: 0.0,
+            ..Self::zeroed()
         }
     }
 
@@ -95,8 +111,40 @@ impl Account {
         if self.unsent.guessed == 0.0 {
             self.guessing_since = now;
         }
+        if (spend.rate, spend.burst) != (self.unsent.rate, self.unsent.burst) {
+            (self.known, self.floor) = (self.known.min(spend.burst), self.floor.min(spend.burst));
+        }
         self.unsent.merge(spend);
         self.touched = now;
+    }
+
+    /// Joins the accounts that two controllers kept of one bucket.
+    pub fn join(&mut self, other: Self) {
+        let turn = self.turn;
+        let (earlier, later) =
+            if other.touched <= self.touched { (other, *self) } else { (*self, other) };
+        *self = Self { turn, ..earlier };
+        if later.has_terms() {
+            self.add(&later.unsent, later.touched);
+        }
+    }
+
+    /// Redis may have lost this debt, which the local meter holds.
+    pub fn doubt(&mut self, debt: &Debt, now: Seconds) {
+        self.checks_left = CHECKS;
+        // Otherwise the meter may hold guesses, and the workers' reports are the better guide.
+        if !self.has_terms() {
+            (self.unsent.rate, self.least_burst) = (debt.rate, debt.least_burst);
+            (self.floor, self.floor_at, self.touched) = (debt.owed, now, now);
+        }
+    }
+
+    pub fn has_floor(&self) -> bool {
+        self.floor > 0.0
+    }
+
+    fn has_terms(&self) -> bool {
+        self.unsent.burst > 0.0
     }
 
     fn rate(&self) -> f64 {
@@ -111,12 +159,17 @@ impl Account {
         self.known - (now - self.known_at) * self.rate()
     }
 
+    fn local_owed(&self, now: Seconds) -> f64 {
+        (self.unsent.owed - (now - self.touched) * self.rate()).max(0.0)
+    }
+
     /// Whether there is a reason to keep the account. When room is short, a share is no reason.
     pub fn matters(&self, crowded: bool, now: Seconds) -> bool {
         let quiet = now - self.touched;
         match self.turn {
-            Turn::None => quiet < if crowded { 1.0 } else { FORGET },
-            _ => self.unsent.burst == 0.0 || quiet < QUICK + self.refill_time(),
+            Turn::NONE if self.checks_left > 0 || self.has_floor() => true,
+            Turn::NONE => quiet < if crowded { 1.0 } else { FORGET },
+            _ => !self.has_terms() || quiet < QUICK + self.refill_time(),
         }
     }
 
@@ -140,14 +193,21 @@ impl Account {
     /// Takes what is unsent, for a batch.
     pub fn take(&mut self, now: Seconds) -> Spend {
         // Once an outage has outlasted the bucket, the guess is all there is to know. Starting
-        // Redis from it keeps a throttled client from getting a new burst.
+        // Redis from it keeps a throttled client from getting a new burst. For any other client
+        // it may be only the chance of how requests were spread, and stays with this replica.
         if self.unsent.guessed > 0.0 && now - self.guessing_since + QUICK >= self.refill_time() {
-            (self.known, self.known_at) =
-                (self.unsent.owed.min(self.unsent.burst), self.touched + LAG);
+            if self.unsent.owed >= self.unsent.burst - 1.0 {
+                (self.known, self.known_at) = (self.unsent.burst, self.touched + LAG);
+            }
             (self.unsent.spent, self.unsent.guessed) = (0.0, 0.0);
+            (self.floor, self.checks_left) = (0.0, 0);
+        }
+        if self.has_floor() && now >= self.floor_at + LAG {
+            let floor = std::mem::take(&mut self.floor) - (now - self.floor_at) * self.rate();
+            (self.known, self.known_at) = (self.known(now).max(floor - self.unsent.spent), now);
         }
         let taken = self.unsent;
-        (self.unsent.spent, self.unsent.guessed, self.turn) = (0.0, 0.0, Turn::None);
+        (self.unsent.spent, self.unsent.guessed, self.turn) = (0.0, 0.0, Turn::NONE);
         taken
     }
 
@@ -158,11 +218,13 @@ impl Account {
         // Spending that is reported late was repaid meanwhile, unless the bucket was in debt anyway.
         let late = (now - taken.since - 0.8 * LAG) * self.rate();
         let repaid = late.min(-self.known(now) - LAG * self.rate()).max(0.0);
+        let has_terms = taken.burst > 0.0;
         Line {
             client: taken.client,
             scope: taken.scope,
             rate: taken.rate,
-            burst: if self.refill_time() > QUICK { taken.burst } else { 0.0 },
+            burst: if has_terms { taken.burst } else { self.least_burst },
+            most: if has_terms { taken.burst + overdraft(taken.rate, taken.burst) } else { 0.0 },
             spent: (taken.spent - repaid).max(0.0),
             known: if known > 0.0 { known } else { f64::NEG_INFINITY },
         }
@@ -178,9 +240,10 @@ impl Account {
         now: Seconds,
     ) {
         if !(answer.owed.is_finite() && answer.rate > 0.0) {
+            self.check(self.unsent.spent, now);
             return;
         }
-        if self.unsent.rate == 0.0 {
+        if !self.has_terms() {
             self.unsent.rate = answer.rate as f32;
         }
         // Both usages leave out the latest line, which would favour whoever reported last.
@@ -191,14 +254,32 @@ impl Account {
         (self.known, self.known_at, self.share_published) = (answer.owed, sent, f64::MIN);
 
         self.unsent.owed -= taken.guessed;
-        let Spend { client, scope, rate, owed, spent, .. } = self.unsent;
+        let Spend { client, scope, rate, spent, .. } = self.unsent;
         let fleet_owed = self.known(now) + spent;
-        let local_owed = (owed - (now - self.touched) * self.rate()).max(0.0);
-        if fleet_owed > local_owed || taken.guessed > 0.0 {
+        // A worker cannot tell a smaller burst from an overdraft, so Redis's cut is passed on.
+        let most = match answer.set_aside > 0.0 && self.has_terms() {
+            true => self.unsent.burst + self.unsent.guessed,
+            false => f64::INFINITY,
+        };
+        let too_high = self.local_owed(now) > most;
+        self.unsent.owed = self.unsent.owed.min(most);
+        self.check(fleet_owed, now);
+        if fleet_owed > self.local_owed(now) || taken.guessed > 0.0 || too_high {
             table.edit(now, client, |client| {
                 let certain = client.owed(scope, rate, Seconds::INFINITY) - taken.guessed;
-                client.set_owed(scope, rate, certain.max(fleet_owed));
+                client.set_owed(scope, rate, certain.min(most).max(fleet_owed));
             });
+        }
+    }
+
+    /// Sets a floor if Redis holds clearly less of a slow bucket's debt than the workers reported.
+    fn check(&mut self, fleet_owed: f64, now: Seconds) {
+        let local_owed = self.local_owed(now) - self.unsent.guessed;
+        let short = local_owed - fleet_owed > 0.5 + 2.0 * LAG * self.rate();
+        if !(short && self.has_terms() && self.refill_time() > QUICK) {
+            self.checks_left = 0;
+        } else if self.checks_left > 0 && !self.has_floor() {
+            (self.floor, self.floor_at, self.checks_left) = (local_owed, now, self.checks_left - 1);
         }
     }
 }

@@ -1,44 +1,73 @@
 -- Adds one replica's spending to the fleet's buckets. The layouts are those of ledger.rs.
 -- KEYS: the replica's last sequence number, the list of debtors, then the buckets.
-local sequence, cursor, page, lag, memory, at = struct.unpack('<ddddd', ARGV[1])
+local sequence, cursor, page, lag, memory, quick, at = struct.unpack('<dddddd', ARGV[1])
 local time = redis.call('TIME')
 local micros = time[1] * 1e6 + time[2]
 local now = micros / 1e6
 
--- Written first: whatever fails later, the batch is not counted again.
+-- A gap in the numbers means that Redis has lost data. The half says so again to a resent batch.
 local last = tonumber(redis.call('GET', KEYS[1])) or 0
-redis.call('SET', KEYS[1], math.max(sequence, last), 'EX', 3600)
+local lost = last < sequence - 1 or last == sequence + 0.5
+-- Written first: whatever fails later, the batch is not counted again.
+redis.call('SET', KEYS[1], math.max(lost and sequence + 0.5 or sequence, last), 'EX', 3600)
 
 ---@type string[]
 local reply = { '' }
 local listed_for = 0
 for index = 3, #KEYS do
-  local id, rate, burst, spent, known
-  id, rate, burst, spent, known, at = struct.unpack('<c12fddd', ARGV[1], at)
-  local owed, usage, old_rate = -math.huge, 0, rate
+  local id, rate, burst, most, spent, known
+  id, rate, burst, most, spent, known, at = struct.unpack('<c12fdddd', ARGV[1], at)
+  local owed, usage, old_rate, old_burst, aside, aside_rate = -math.huge, 0, rate, burst, 0, 1
   local stored = redis.call('GET', KEYS[index])
   if stored then
     local stamp
     owed, usage, old_rate, stamp = struct.unpack('<dddd', stored)
+    -- Release 0.1.0 writes and reads only the first four numbers.
+    if #stored > 32 then
+      old_burst = struct.unpack('<d', stored, 33)
+    end
+    if #stored > 40 then
+      aside, aside_rate = struct.unpack('<dd', stored, 41)
+    end
     local elapsed = math.max(now - stamp, 0)
     owed, usage = owed - elapsed * old_rate, usage * math.exp(-elapsed / memory)
+    aside = math.max(aside - elapsed * aside_rate, 0)
   end
-  if rate == 0 then
-    rate = old_rate
-  elseif sequence > last and (spent > 0 or known > owed or rate ~= old_rate) then
-    local before = math.max(owed, 0)
+  local before, kept_burst = math.max(owed, 0), burst
+  if most == 0 then
+    -- The replica has seen no request, so its idea of the terms changes nothing.
+    rate, most, kept_burst = old_rate, math.huge, stored and old_burst or 0
+  elseif old_burst == 0 then
+    old_burst = burst
+  end
+  local new_terms = most < math.huge and (rate ~= old_rate or burst ~= old_burst)
+  if rate > 0 and sequence > last and (spent > 0 or known > owed or owed > most or new_terms) then
     -- Spending is reported late, so a bucket keeps `lag` seconds of credit for it.
-    owed = math.max(owed, known, -rate * lag) + spent
-    local lasts = math.ceil(math.min(owed / rate + 2, 1e9))
-    redis.call('SET', KEYS[index], struct.pack('<dddd', owed, usage + spent, rate, now), 'EX', lasts)
+    owed = math.max(owed, known, -rate * lag)
+    -- A debt from larger terms is cut to the bucket. The whole is set aside, and returns with them.
+    local grown = new_terms and burst > old_burst
+    owed = grown and math.max(owed, aside) or owed
+    if new_terms and owed > burst then
+      if owed > aside then
+        aside, aside_rate = owed, old_rate
+      end
+      owed = burst
+    elseif grown then
+      aside = 0
+    end
+    owed = math.min(owed + spent, most)
+    local lasts = math.ceil(math.min(math.max(owed / rate, aside / aside_rate) + 2, 1e9))
+    local record = struct.pack('<ddddd', owed, usage + spent, rate, now, kept_burst)
+    local rest = aside > 0 and struct.pack('<dd', aside, aside_rate) or ''
+    redis.call('SET', KEYS[index], record .. rest, 'EX', lasts)
     -- Other replicas hear of a slow bucket as the last token of each quarter goes.
-    if burst > 0 and math.floor(4 * (owed + 1) / burst) > math.floor(4 * (before + 1) / burst) then
+    if burst > quick * rate and math.floor(4 * (owed + 1) / burst) > math.floor(4 * (before + 1) / burst) then
       micros = micros + 1
       redis.call('ZADD', KEYS[2], micros, id)
       listed_for = math.max(listed_for, lasts + math.ceil(math.min(burst / rate, 1e9)))
     end
   end
-  reply[index - 1] = struct.pack('<ddd', owed, usage, rate)
+  reply[index - 1] = struct.pack('<dddd', owed, usage, rate, aside)
 end
 
 if listed_for > 0 then
@@ -49,5 +78,5 @@ local debtors = redis.call('ZRANGEBYSCORE', KEYS[2], cursor + 1, '+inf', 'WITHSC
 for index = 1, #debtors, 2 do
   reply[#reply + 1], cursor = debtors[index], debtors[index + 1]
 end
-reply[1] = struct.pack('<d', cursor)
+reply[1] = struct.pack('<dd', cursor, lost and 1 or 0)
 return table.concat(reply)

@@ -1,15 +1,17 @@
 //! The buckets that the controller keeps track of, and the batch of them that is on its way to Redis.
 //!
 //! A batch is sent again, under the same number, until Redis has answered it. Redis remembers each
-//! sender's last number, so a batch whose answer was lost is not counted twice.
+//! sender's last number, so a batch whose answer was lost is not counted twice. A gap in the
+//! numbers shows that Redis has lost data, and every debt in the client table is then sent to it.
 
-use super::account::{Account, Answer, LAG, MEMORY, Turn};
+use super::account::{Account, Answer, LAG, MEMORY, QUICK, Turn};
+use super::handover::Handover;
 use super::outbox::Spend;
 use super::wire::{Pipeline, Problem};
-use crate::admit::quota::Table;
+use crate::admit::quota::{Table, Walk};
 use crate::host::Seconds;
 use crate::store::take;
-use bytemuck::bytes_of;
+use bytemuck::{Pod, Zeroable, bytes_of};
 use hashbrown::HashMap;
 use std::collections::VecDeque;
 
@@ -18,36 +20,108 @@ const BATCH: usize = 1_024;
 const ACCOUNTS: usize = 50_000;
 /// Half the time for which `buckets.lua` remembers a number.
 const RESEND_FOR: Seconds = 1_800.0;
+/// The sets of the client table that one tick reads, while restoring.
+const SETS_PER_TICK: usize = 1_024;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct BatchId {
+    sender: u64,
+    sequence: f64,
+    made: Seconds,
+}
+
+pub struct Batch {
+    pub id: BatchId,
+    pub spends: Vec<Spend>,
+}
 
 pub struct Ledger {
     prefix: String,
-    sender: u64,
     accounts: HashMap<u64, Account>,
     /// Buckets near their limit, and the rest. One that has moved up also stays in the second.
     soon: VecDeque<u64>,
     later: VecDeque<u64>,
-    batch: Vec<Spend>,
-    sequence: f64,
-    batched: Seconds,
+    /// Doubted buckets, each with the time at which it joins a queue.
+    doubted: VecDeque<(Seconds, u64)>,
+    /// Those that Redis has yet to answer. There are several only after a handover.
+    batches: VecDeque<Batch>,
+    last_batch: BatchId,
     /// How far the list of debtors has been read.
     cursor: f64,
-    /// Whether Redis has yet to answer the batch.
-    unanswered: bool,
+    restoring: Option<Walk>,
 }
 
 impl Ledger {
     pub fn new(prefix: String, sender: u64) -> Self {
         Self {
             prefix,
-            sender,
             accounts: HashMap::new(),
             soon: VecDeque::new(),
             later: VecDeque::new(),
-            batch: Vec::new(),
-            sequence: 0.0,
-            batched: 0.0,
+            doubted: VecDeque::new(),
+            batches: VecDeque::new(),
+            last_batch: BatchId { sender, ..BatchId::zeroed() },
             cursor: 0.0,
-            unanswered: false,
+            restoring: None,
+        }
+    }
+
+    /// Gives up everything, for the next controller.
+    pub fn hand_over(&mut self, now: Seconds) -> Handover {
+        // Even an empty batch shows the successor whether Redis has lost data meanwhile.
+        if self.batches.is_empty() && self.last_batch.sequence > 0.0 {
+            self.add_batch(Vec::new(), now);
+        }
+        Handover {
+            accounts: self.accounts.drain().map(|(_, account)| account).collect(),
+            batches: self.batches.drain(..).collect(),
+            restoring: self.is_restoring(),
+        }
+    }
+
+    pub fn take_over(&mut self, handover: Handover, now: Seconds) {
+        self.batches.extend(handover.batches);
+        if handover.restoring {
+            self.restoring = Some(Walk::default());
+        }
+        for account in handover.accounts {
+            let bucket = account.unsent.bucket();
+            let mut unqueued = account;
+            unqueued.turn = Turn::NONE;
+            self.accounts.entry(bucket).and_modify(|own| own.join(account)).or_insert(unqueued);
+            self.queue(bucket, account.turn);
+            self.doubted.extend(account.has_floor().then_some((now + LAG, bucket)));
+        }
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        self.restoring.is_some() || !self.doubted.is_empty()
+    }
+
+    /// Goes on with giving Redis back the debts that it may have lost.
+    pub fn restore(&mut self, table: &mut Table, now: Seconds) {
+        while let Some((_, bucket)) = self.doubted.pop_front_if(|(due, _)| *due <= now) {
+            self.queue(bucket, Turn::LATER);
+        }
+        let enough = self.doubted.len() + BATCH;
+        for _ in 0..SETS_PER_TICK {
+            let has_room = self.doubted.len() < enough
+                && self.backlog() < 4 * BATCH
+                && self.accounts.len() < ACCOUNTS / 5 * 3;
+            let Some(walk) = self.restoring.as_mut().filter(|_| has_room) else {
+                return;
+            };
+            let Some(debts) = walk.next(table, now) else {
+                self.restoring = None;
+                return;
+            };
+            for debt in debts.iter().filter(|debt| debt.owed > QUICK * f64::from(debt.rate)) {
+                let new = Account::new(debt.client, debt.scope, now);
+                let bucket = new.unsent.bucket();
+                self.accounts.entry(bucket).or_insert(new).doubt(debt, now);
+                self.doubted.push_back((now + LAG, bucket));
+            }
         }
     }
 
@@ -66,17 +140,15 @@ impl Ledger {
         if !spend.fits(self.accounts.len(), ACCOUNTS) && !self.accounts.contains_key(&bucket) {
             return None;
         }
-        let account = self
-            .accounts
-            .entry(bucket)
-            .or_insert_with(|| Account::new(spend.client, spend.scope, now));
-        let (turn, queue) = match spend.is_near_limit() {
-            true => (Turn::Soon, &mut self.soon),
-            false => (Turn::Later, &mut self.later),
-        };
+        self.accounts.entry(bucket).or_insert_with(|| Account::new(spend.client, spend.scope, now));
+        self.queue(bucket, if spend.is_near_limit() { Turn::SOON } else { Turn::LATER })
+    }
+
+    fn queue(&mut self, bucket: u64, turn: Turn) -> Option<&mut Account> {
+        let account = self.accounts.get_mut(&bucket)?;
         if turn > account.turn {
             account.turn = turn;
-            queue.push_back(bucket);
+            if turn == Turn::SOON { &mut self.soon } else { &mut self.later }.push_back(bucket);
         }
         Some(account)
     }
@@ -84,7 +156,7 @@ impl Ledger {
     pub fn sweep(&mut self, now: Seconds) {
         let crowded = self.accounts.len() > ACCOUNTS / 2;
         self.accounts.retain(|_, account| account.matters(crowded, now));
-        for (queue, turn) in [(&mut self.soon, Turn::Soon), (&mut self.later, Turn::Later)] {
+        for (queue, turn) in [(&mut self.soon, Turn::SOON), (&mut self.later, Turn::LATER)] {
             queue.retain(|bucket| {
                 self.accounts.get(bucket).is_some_and(|account| account.turn == turn)
             });
@@ -100,38 +172,50 @@ impl Ledger {
         }
     }
 
-    fn fill_batch(&mut self, now: Seconds) {
+    fn take_spends(&mut self, now: Seconds) -> Vec<Spend> {
+        let mut spends = Vec::new();
         // An eighth is kept for the rest: a client spread thinly looks far from its limit.
         let kept = self.later.len().min(BATCH / 8);
         for (queue, size) in [(&mut self.soon, BATCH - kept), (&mut self.later, BATCH)] {
-            while self.batch.len() < size
+            while spends.len() < size
                 && let Some(bucket) = queue.pop_front()
             {
                 if let Some(account) =
-                    self.accounts.get_mut(&bucket).filter(|account| account.turn != Turn::None)
+                    self.accounts.get_mut(&bucket).filter(|account| account.turn != Turn::NONE)
                 {
-                    self.batch.push(account.take(now));
+                    spends.push(account.take(now));
                 }
             }
         }
+        spends
+    }
+
+    fn add_batch(&mut self, spends: Vec<Spend>, now: Seconds) {
+        self.last_batch.sequence += 1.0;
+        self.last_batch.made = now;
+        self.batches.push_back(Batch { id: self.last_batch, spends });
     }
 
     pub fn send(&mut self, pipeline: &mut Pipeline, now: Seconds) {
-        if now - self.batched > RESEND_FOR {
-            self.batch.clear();
-        }
-        if !std::mem::replace(&mut self.unanswered, true) {
-            (self.sequence, self.batched) = (self.sequence + 1.0, now);
-            self.fill_batch(now);
+        if self.batches.is_empty() {
+            let spends = self.take_spends(now);
+            self.add_batch(spends, now);
         }
         let has_room = self.accounts.len() < ACCOUNTS / 2;
         let page = if has_room { (BATCH / 2).saturating_sub(self.backlog()) } else { 0 };
+        let Some(batch) = self.batches.front_mut() else {
+            return;
+        };
+        if now - batch.id.made > RESEND_FOR {
+            // Redis may have counted it and forgotten so. Restoring makes up for it if not.
+            batch.spends.iter_mut().for_each(|spend| spend.spent = 0.0);
+        }
+        let BatchId { sender, sequence, .. } = batch.id;
         let mut argument =
-            bytes_of(&[self.sequence, self.cursor, page as f64, LAG, MEMORY]).to_vec();
+            bytes_of(&[sequence, self.cursor, page as f64, LAG, MEMORY, QUICK]).to_vec();
         let prefix = &self.prefix;
-        let mut keys =
-            vec![format!("{prefix}sender:{:016x}", self.sender), format!("{prefix}debtors")];
-        for taken in &self.batch {
+        let mut keys = vec![format!("{prefix}sender:{sender:016x}"), format!("{prefix}debtors")];
+        for taken in &batch.spends {
             let Spend { client, scope, .. } = *taken;
             let account = self
                 .accounts
@@ -151,15 +235,21 @@ impl Ledger {
         sent: Seconds,
         now: Seconds,
     ) -> Result<(), Problem> {
-        let cursor = take(&mut reply).ok_or(Problem::UNEXPECTED)?;
+        let [cursor, lost]: [f64; 2] = take(&mut reply).ok_or(Problem::UNEXPECTED)?;
+        let lines = self.batches.front().map_or(0, |batch| batch.spends.len());
         let mut answers =
-            reply.split_off(..self.batch.len() * size_of::<Answer>()).ok_or(Problem::UNEXPECTED)?;
-        (self.cursor, self.unanswered) = (cursor, false);
-        for taken in self.batch.drain(..) {
+            reply.split_off(..lines * size_of::<Answer>()).ok_or(Problem::UNEXPECTED)?;
+        let batch = self.batches.pop_front().ok_or(Problem::UNEXPECTED)?;
+        self.cursor = cursor;
+        if lost != 0.0 || now - batch.id.made > RESEND_FOR {
+            self.restoring = Some(Walk::default());
+        }
+        for taken in batch.spends {
             if let (Some(answer), Some(account)) =
                 (take(&mut answers), self.accounts.get_mut(&taken.bucket()))
             {
                 account.settle(&taken, &answer, table, sent, now);
+                self.doubted.extend(account.has_floor().then_some((now + LAG, taken.bucket())));
             }
         }
         while let (Some(client), Some(scope)) = (take(&mut reply), take(&mut reply)) {

@@ -3,10 +3,13 @@
 //! at a time, and no request waits for it.
 
 mod account;
+mod handover;
 mod ledger;
 mod outbox;
 mod portion;
 mod roster;
+mod route;
+mod secret_mark;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -19,8 +22,9 @@ pub use view::View;
 use crate::admit::quota::Table;
 use crate::config::{Config, Fleet};
 use crate::host::{Call, Seconds};
-use crate::store::Store;
+use crate::store::{Key, Store};
 use crate::telemetry::Fault;
+use handover::Handover;
 use ledger::Ledger;
 use roster::Roster;
 use wire::{Pipeline, Problem};
@@ -39,6 +43,7 @@ pub struct Link {
     fleet: Fleet,
     table: Table,
     login: Pipeline,
+    authority: String,
     view: View,
     roster: Roster,
     ledger: Ledger,
@@ -48,6 +53,23 @@ pub struct Link {
     swept: Seconds,
 }
 
+/// A controller stops with each config update if no service runs, and whenever it loses the lease.
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.ledger.hand_over(self.sent).leave(&self.store);
+    }
+}
+
+/// Empties a record, and returns what it held.
+fn drain(store: &Store, key: &Key) -> Vec<u8> {
+    let mut taken = Vec::new();
+    let stored = store.update_bytes(key, &mut |bytes| {
+        taken = std::mem::take(bytes);
+        !taken.is_empty()
+    });
+    if stored { taken } else { Vec::new() }
+}
+
 impl Link {
     /// Brings `link` into line with a new config.
     pub fn adopt(link: &mut Option<Self>, store: &Store, config: &Config) {
@@ -55,7 +77,10 @@ impl Link {
         *link = config.fleet.as_ref().map(|fleet| {
             let table = Table::new(store, config);
             match kept {
-                Some(link) => Self { fleet: fleet.clone(), table, ..link },
+                Some(mut link) => {
+                    (link.fleet, link.table) = (fleet.clone(), table);
+                    link
+                }
                 None => Self::new(store, fleet, table),
             }
         });
@@ -77,6 +102,7 @@ impl Link {
             fleet: fleet.clone(),
             table,
             login: Pipeline::new(&*store.host),
+            authority: route::authority(&prefix),
             view,
             roster: Roster::new(prefix.clone()),
             ledger: Ledger::new(prefix, sender),
@@ -88,6 +114,9 @@ impl Link {
 
     /// Says whether there is work that needs the fast tick.
     pub fn tick(&mut self, config: &Config, ceilings: &mut [impl Ceiling], now: Seconds) -> bool {
+        for handover in Handover::collect(&self.store) {
+            self.ledger.take_over(handover, now);
+        }
         self.collect(now);
         if now - self.swept >= 1.0 {
             self.swept = now;
@@ -99,7 +128,11 @@ impl Link {
         }
         self.roster.divide(&self.fleet, &self.view, ceilings, now);
         let working = self.view.failing == 0;
-        let busy = self.roster.is_dividing() || working && self.ledger.backlog() > 0;
+        if working {
+            self.ledger.restore(&mut self.table, now);
+        }
+        let behind = self.ledger.backlog() > 0 || self.ledger.is_restoring();
+        let busy = self.roster.is_dividing() || working && behind;
         let due = waited >= if busy { PERIOD } else { IDLE_PERIOD };
         if self.call.is_none() && (due || working && self.ledger.is_behind()) {
             self.send(config, ceilings, now);
@@ -124,12 +157,14 @@ impl Link {
 
     fn send(&mut self, config: &Config, ceilings: &mut [impl Ceiling], now: Seconds) {
         let mut pipeline = self.login.clone();
-        self.roster.send(&mut pipeline, config, &self.view, ceilings, now);
+        let mark = secret_mark::read(&self.store);
+        self.roster.send(&mut pipeline, config, &self.view, mark, ceilings, now);
         self.ledger.send(&mut pipeline, now);
         self.sent = now;
         self.call = self.store.host.call(&Call {
             cluster: self.fleet.cluster.clone(),
             method: "POST",
+            authority: self.authority.clone(),
             path: "/".into(),
             body: pipeline.finish(),
             timeout: self.fleet.timeout(),
@@ -167,11 +202,10 @@ impl Link {
     fn report(&mut self, problem: Option<Problem>, now: Seconds) {
         let (host, telemetry, view) = (&self.store.host, &self.store.telemetry, &mut self.view);
         match problem {
-            Some(problem) if view.failing == 0 || problem != view.problem => {
+            Some(problem) => {
                 telemetry.fault(Fault::FleetSync, problem.text());
                 view.problem = problem;
             }
-            Some(_) => {}
             None => view.synced = now,
         }
         if problem.is_none() && view.failing != 0 {
@@ -179,6 +213,9 @@ impl Link {
         }
         if std::mem::take(&mut self.roster.bad_cap) {
             telemetry.fault(Fault::FleetCap, "");
+        }
+        if std::mem::take(&mut self.roster.other_secrets) {
+            telemetry.fault(Fault::FleetSecret, "");
         }
         view.backlog = self.ledger.backlog() as u32;
         view.failing = problem.is_some().into();

@@ -1,5 +1,6 @@
 //! A worker's side of the fleet: it sums what each bucket spent, and hands that over on its tick.
 
+use super::secret_mark;
 use super::view::View;
 use crate::admit::quota::Window;
 use crate::config::Fleet;
@@ -66,6 +67,8 @@ pub struct Reporter {
     spends: Vec<Spend>,
     places: HashMap<u64, usize>,
     dropped: i64,
+    /// The VM that Envoy configures only to test a config never ticks, and so publishes nothing.
+    ticked: bool,
 }
 
 impl Reporter {
@@ -79,6 +82,7 @@ impl Reporter {
             spends: Vec::new(),
             places: HashMap::new(),
             dropped: 0,
+            ticked: false,
         }
     }
 
@@ -89,6 +93,7 @@ impl Reporter {
 
     pub fn record(&mut self, client: ClientId, windows: &[Window], spent: f64, now: Seconds) {
         for window in windows {
+            let spent = spent.min(window.burst);
             let spend = Spend {
                 client,
                 scope: window.scope,
@@ -113,6 +118,9 @@ impl Reporter {
 
     /// Says whether anything is left to hand over.
     pub fn tick(&mut self) -> bool {
+        if !std::mem::replace(&mut self.ticked, true) {
+            secret_mark::publish(&self.store);
+        }
         self.view = View::read(&self.store, &self.view_key);
         count_dropped(&self.store, std::mem::take(&mut self.dropped));
         if self.spends.is_empty() {
@@ -140,12 +148,8 @@ fn key(store: &Store) -> Key {
 
 /// Empties the outbox into `receive`.
 pub fn drain(store: &Store, receive: &mut dyn FnMut(Spend)) {
-    let mut taken = Vec::new();
-    let stored = store.update_bytes(&key(store), &mut |bytes| {
-        taken = std::mem::take(bytes);
-        !taken.is_empty()
-    });
-    let mut rest = if stored { taken.as_slice() } else { &[] };
+    let taken = super::drain(store, &key(store));
+    let mut rest = taken.as_slice();
     while let Some(spend) = take(&mut rest) {
         receive(spend);
     }

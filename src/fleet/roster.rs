@@ -28,11 +28,19 @@ pub struct Roster {
     answered: bool,
     settled: Seconds,
     pub bad_cap: bool,
+    pub other_secrets: bool,
 }
 
 impl Roster {
     pub fn new(prefix: String) -> Self {
-        Self { prefix, groups: Vec::new(), answered: false, settled: 0.0, bad_cap: false }
+        Self {
+            prefix,
+            groups: Vec::new(),
+            answered: false,
+            settled: 0.0,
+            bad_cap: false,
+            other_secrets: false,
+        }
     }
 
     /// Whether a ceiling is being divided, which needs frequent syncs.
@@ -45,13 +53,15 @@ impl Roster {
         pipeline: &mut Pipeline,
         config: &Config,
         view: &View,
+        secret_mark: u32,
         ceilings: &mut [impl Ceiling],
         now: Seconds,
     ) {
         let prefix = &self.prefix;
         let lapse = IDLE_PERIOD + 0.3 + config.fleet.as_ref().map_or(0.0, Fleet::timeout);
         let mut keys = vec![format!("{prefix}cap"), format!("{prefix}replicas")];
-        let mut argument = [bytes_of(&view.replica), bytes_of(&[lapse, 0.0, 0.0])].concat();
+        let mut argument =
+            [bytes_of(&view.replica), bytes_of(&[lapse, secret_mark.into(), 0.0, 0.0])].concat();
         self.groups.clear();
         let divided = portion::is_shared(config) || view.cap(now).is_some();
         for ceiling in ceilings
@@ -73,13 +83,14 @@ impl Roster {
         view: &mut View,
         now: Seconds,
     ) -> Result<(), Problem> {
-        let [cap, milliseconds, joined, members, _, _]: [f64; 6] =
+        let [cap, milliseconds, other_secrets, joined, members, _, _]: [f64; 7] =
             take(&mut reply).ok_or(Problem::UNEXPECTED)?;
         if joined > 0.0 || view.failing != 0 {
             self.settled = now + SETTLE;
         }
         let least = if now < self.settled { view.replicas } else { 1 };
         view.replicas = (members as u32).max(least);
+        self.other_secrets = other_secrets > 0.0;
         self.bad_cap = cap < 0.0 || cap.is_nan();
         view.cap = cap.max(LEAST_CAP);
         view.cap_until = match milliseconds {

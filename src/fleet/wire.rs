@@ -9,7 +9,7 @@ pub const USERNAME_VARIABLE: &str = "TIDEGATE_REDIS_USERNAME";
 pub const PASSWORD_VARIABLE: &str = "TIDEGATE_REDIS_PASSWORD";
 
 /// Redis's error codes and what each means. Its own text is never shown: it can quote a password.
-const PROBLEMS: [(&str, &str); 12] = [
+const PROBLEMS: [(&str, &str); 15] = [
     ("", "no answer in time"),
     ("", "an unexpected reply"),
     ("NOAUTH", "it wants TIDEGATE_REDIS_PASSWORD"),
@@ -21,7 +21,10 @@ const PROBLEMS: [(&str, &str); 12] = [
     ("DENIED", "it is in protected mode"),
     ("MISCONF", "it cannot save, and refuses writes"),
     ("LOADING", "it is loading its data"),
-    ("MOVED", "it is a Redis Cluster, which is not supported"),
+    ("MOVED", "another node has its keys; a Redis Cluster needs the type envoy.clusters.redis"),
+    ("ASK", "its keys are moving to another node"),
+    ("TRYAGAIN", "its keys are moving to another node"),
+    ("CLUSTERDOWN", "the cluster is down"),
 ];
 
 /// Why a sync failed.

@@ -2,9 +2,13 @@
 
 mod access;
 mod ceilings;
+mod cluster;
 mod envoys;
+mod mixed;
 mod outages;
 mod quotas;
+mod recovery;
+mod terms;
 
 use anyhow::Result;
 use serde_json::{Value, json};

@@ -3,8 +3,8 @@
 use super::{UNEVEN, assert_admits, daily_quota, three_simulated, usual_quota};
 use anyhow::Result;
 use serde_json::json;
-use tidegate_tests::fleet::Flow;
-use tidegate_tests::fleet::sim::Network;
+use tidegate_tests::fleet::sim::{Network, Sim};
+use tidegate_tests::fleet::{Flow, Kind, Store, limiter};
 
 #[tokio::test]
 async fn replicas_keep_their_shares_and_rejoin_without_a_burst() -> Result<()> {
@@ -76,12 +76,17 @@ async fn a_long_window_is_exact_again_after_an_outage() -> Result<()> {
 
 #[tokio::test]
 async fn an_outage_is_not_held_against_a_client_under_its_quota() -> Result<()> {
-    let (_store, mut sim) = three_simulated(usual_quota()).await?;
-    sim.random.seed(0);
+    let store = Store::start(Kind::Valkey).await?;
     let flows = [Flow::new("ann", 35.0, &[1, 1, 1])];
-    for network in [Network::GOOD, Network::Cut, Network::GOOD] {
-        sim.set_network(network);
-        assert_eq!(sim.run(15.0, &flows)?[0].refused, 0);
+    for seed in 8..12 {
+        let mut sim = Sim::new(&store, &limiter(usual_quota()), 3)?;
+        sim.random.seed(seed);
+        for (network, seconds) in
+            [(Network::GOOD, 15.0), (Network::Cut, 15.0), (Network::GOOD, 5.0)]
+        {
+            sim.set_network(network);
+            assert_eq!(sim.run(seconds, &flows)?[0].refused, 0, "seed {seed} at {}", sim.now);
+        }
     }
     Ok(())
 }

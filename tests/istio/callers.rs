@@ -3,6 +3,7 @@ use serde_json::json;
 use tidegate_lab::config::MAIN;
 use tidegate_lab::{Client, Upstream, get, jwt};
 use tidegate_tests::istio::{Istio, Proxy, Workload, caller_path, callers, edited, shipped};
+use tidegate_tests::{nobody, script};
 
 const REQUESTS: usize = 100;
 const PLAIN: &str = "text/plain";
@@ -53,6 +54,19 @@ async fn without_retries_the_pod_is_ejected_from_a_service_of_any_size() -> Resu
     for (healthy, content_type) in [(1, PLAIN), (3, PLAIN)] {
         let failed = failures(&sick, healthy, &rules, content_type).await?;
         assert!((5..=12).contains(&failed), "{failed} failed beside {healthy}, as {content_type}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_apps_own_503_never_makes_a_post_run_twice() -> Result<()> {
+    let app = Upstream::instant()?;
+    let balancer = callers(1, &[app.address()], &shipped("istio/callers.yaml")).await?;
+    let failing = nobody().to(&caller_path(0)).with(script::STATUS, "503");
+    for (method, retries) in [("POST", 0), ("PATCH", 0), ("GET", 2)] {
+        Client::new(balancer.address(MAIN)).send(failing.clone().method(method).request()).await?;
+        let counted = balancer.stat("cluster.caller0.upstream_rq_retry").await?;
+        assert_eq!(counted, Some(retries), "{method}");
     }
     Ok(())
 }

@@ -92,9 +92,11 @@ async fn callers_without_a_token_are_told_apart_by_mtls_identity() -> Result<()>
             },
         }),
     );
-    for (workload, file) in
-        [(Workload::Sidecar, "wasmplugin-sidecar"), (Workload::Sidecar, "envoyfilter-sidecar")]
-    {
+    for (workload, file) in [
+        (Workload::Sidecar, "wasmplugin-sidecar"),
+        (Workload::Sidecar, "envoyfilter-sidecar"),
+        (Workload::Waypoint, "wasmplugin-waypoint"),
+    ] {
         let istio = istio(workload, &[file, "status"])?.with_tls(inbound.clone());
         let proxy = istio.start(upstream.address()).await?;
         let mut callers = Bootstrap::default();

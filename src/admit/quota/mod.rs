@@ -1,11 +1,13 @@
 //! A client's quota: token buckets charged all or nothing, and a cap on requests in flight.
 
+mod debts;
 mod sizes;
 mod slot;
 mod table;
 #[cfg(test)]
 mod tests;
 
+pub use debts::{Debt, Walk};
 pub use slot::Client;
 pub use table::Table;
 
@@ -22,6 +24,11 @@ pub const EPOCH: Seconds = 5.0;
 /// A fleet's replicas together can overdraw a bucket. They pay back up to one more bucket or, if
 /// that is more, this much time's worth.
 const LONGEST_PAYBACK: Seconds = 10.0;
+
+/// How far a fleet's bucket may be overdrawn.
+pub fn overdraft(rate: f32, burst: f64) -> f64 {
+    (burst - 1.0).max(f64::from(rate) * LONGEST_PAYBACK)
+}
 
 pub fn epoch(now: Seconds) -> u32 {
     (now / EPOCH) as u32
@@ -82,7 +89,7 @@ impl Window {
         let owed = if grown { own.max(set_aside) } else { own };
 
         let overdraft = match in_fleet && stored_rate == self.rate && !grown {
-            true => (self.burst - 1.0).max(f64::from(self.rate) * LONGEST_PAYBACK).max(self.markup),
+            true => overdraft(self.rate, self.burst).max(self.markup),
             false => 0.0,
         };
         self.owed = owed.min(self.burst + overdraft);

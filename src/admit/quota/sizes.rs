@@ -22,7 +22,7 @@ impl Sizes {
     }
 
     /// The smallest bucket of this rate that holds `tokens`.
-    fn holding(&self, rate: f32, tokens: f64) -> Option<f64> {
+    pub fn holding(&self, rate: f32, tokens: f64) -> Option<f64> {
         let wanted = (rate.to_bits(), tokens.ceil() as u64);
         let found = self.buckets.get(self.buckets.partition_point(|bucket| *bucket < wanted))?;
         (found.0 == wanted.0).then_some(found.1 as f64)

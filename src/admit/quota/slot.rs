@@ -1,5 +1,6 @@
 //! One client's slot: a head, and a meter for each thing that is counted for it.
 
+use super::debts::Debt;
 use super::sizes::Sizes;
 use crate::host::Seconds;
 use crate::request::digest::ClientId;
@@ -95,6 +96,15 @@ impl Entry<'_> {
 
     fn recent_use(&self, now: Seconds) -> f64 {
         f64::from(self.head.recent_use) / (1.0 + self.idle_for(now))
+    }
+
+    pub fn debts(&self, sizes: &Sizes, now: Seconds) -> Vec<Debt> {
+        let meters = self.meters().filter_map(|meter| meter.after(self.idle_for(now)));
+        let debt = |Meter { scope, pace: rate, value: owed }| {
+            let least_burst = sizes.holding(rate, owed).unwrap_or(owed);
+            Debt { client: self.id(), scope, rate, owed, least_burst }
+        };
+        meters.filter(|meter| meter.pace > 0.0).map(debt).collect()
     }
 
     /// The largest share of a bucket that the client has used up, and its recent use.

@@ -3,6 +3,7 @@
 //! A client's set never depends on the table's size, which only bounds each set's length. So a
 //! resize moves nobody, and old and new configs can share the table while a listener drains.
 
+use super::debts::Debt;
 use super::sizes::Sizes;
 use super::slot::{self, Client};
 use crate::config::Config;
@@ -84,15 +85,25 @@ impl Table {
         });
     }
 
+    pub(super) fn debts_in(&mut self, set: u64, now: Seconds) -> Vec<Debt> {
+        self.turn_to(set);
+        let set = self.store.read_bytes(&self.key);
+        slot::entries(&set).flat_map(|entry| entry.debts(&self.sizes, now)).collect()
+    }
+
+    fn turn_to(&mut self, set: u64) {
+        if let Some(index) = self.key.bytes.last_chunk_mut() {
+            *index = (set as u16).to_le_bytes();
+        }
+    }
+
     fn update_client(
         &mut self,
         now: Seconds,
         id: ClientId,
         change: &mut dyn FnMut(&mut Client) -> bool,
     ) -> bool {
-        if let Some(index) = self.key.bytes.last_chunk_mut() {
-            *index = ((id % SETS) as u16).to_le_bytes();
-        }
+        self.turn_to(id % SETS);
         let mut turnover = Turnover::default();
         let stored = self.store.update_bytes(&self.key, &mut |set| {
             turnover = Turnover::default();

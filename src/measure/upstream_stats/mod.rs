@@ -115,6 +115,7 @@ impl StatsReader {
         let token = host.call(&Call {
             cluster: config.admin_cluster.clone(),
             method: "GET",
+            authority: "tidegate".into(),
             path,
             body: Vec::new(),
             timeout: TIMEOUT,

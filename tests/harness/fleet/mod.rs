@@ -1,9 +1,11 @@
 //! Fleets to test and measure: a real store, with real Envoys or with simulated proxies.
 
+mod cluster;
 mod replica;
 pub mod sim;
 mod store;
 
+pub use cluster::Cluster;
 pub use replica::{Replica, SECRET, bootstrap, limiter, plugin, redis_cluster, shipped};
 pub use store::{Kind, Store};
 

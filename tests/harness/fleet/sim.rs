@@ -92,6 +92,11 @@ impl Sim {
         Ok(())
     }
 
+    /// Gives one replica a new config, which also replaces its controller.
+    pub fn update(&mut self, replica: usize, config: &serde_json::Value) {
+        self.proxies[replica].proxy.update(config.clone());
+    }
+
     pub fn set_network(&mut self, network: Network) {
         self.proxies.iter_mut().for_each(|proxy| proxy.network = network);
     }

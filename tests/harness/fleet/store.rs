@@ -18,6 +18,7 @@ pub struct Store {
     command: Command,
     child: Option<Child>,
     port: Port,
+    login: String,
     _dir: TempDir,
 }
 
@@ -41,7 +42,7 @@ impl Store {
             &port.address().port().to_string(),
         ]);
         command.args(args).current_dir(&dir).stdout(Stdio::null());
-        let mut store = Self { command, child: None, port, _dir: dir };
+        let mut store = Self { command, child: None, port, login: String::new(), _dir: dir };
         store.restart().await?;
         Ok(store)
     }
@@ -61,12 +62,20 @@ impl Store {
         }
     }
 
+    /// Connects with this password from now on.
+    pub fn require_password(&mut self, password: &str) -> Result<()> {
+        self.run(&format!("CONFIG SET requirepass {password} masterauth {password}"))?;
+        self.login = format!(":{password}@");
+        Ok(())
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.port.address()
     }
 
     pub fn connect(&self) -> Result<redis::Connection> {
-        Ok(redis::Client::open(format!("redis://{}", self.address()))?.get_connection()?)
+        Ok(redis::Client::open(format!("redis://{}{}", self.login, self.address()))?
+            .get_connection()?)
     }
 
     /// Runs a command whose words are separated by spaces.

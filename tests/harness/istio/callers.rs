@@ -1,7 +1,7 @@
 //! The sidecars of a service's callers: Istio's outbound balancing, retries and outlier detection.
 
 use super::mesh::no_breakers;
-use super::{documents, text};
+use super::{documents, items, text};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::net::SocketAddr;
@@ -21,7 +21,7 @@ pub fn caller_path(caller: usize) -> String {
 pub async fn callers(count: usize, pods: &[SocketAddr], manifests: &str) -> Result<Envoy> {
     let manifests = documents(manifests)?;
     let spec = |kind: &str| manifests.iter().find(|m| m["kind"] == kind).map(|m| &m["spec"]);
-    let retries = retry_policy(spec("VirtualService").map(|spec| &spec["http"][0]["retries"]));
+    let rules = spec("VirtualService").map_or(json!([{}]), |spec| spec["http"].clone());
     let ejection = spec("DestinationRule")
         .map_or(json!({}), |spec| outlier_detection(&spec["trafficPolicy"]["outlierDetection"]));
     let others = pods[1..].iter().map(|pod| json!({"endpoint": {"address": socket_address(*pod)}}));
@@ -36,10 +36,16 @@ pub async fn callers(count: usize, pods: &[SocketAddr], manifests: &str) -> Resu
     for caller in 0..count {
         let name = format!("caller{caller}");
         bootstrap = bootstrap.cluster(merge(cluster(&name, pods[0]), balancing.clone()));
-        listener = listener.route(merge(
-            route(&caller_path(caller), &name),
-            json!({"route": {"retry_policy": retries}}),
-        ));
+        for rule in items(&rules) {
+            let methods = items(&rule["match"]).map(|matched| {
+                json!({"name": ":method", "string_match": {"safe_regex": matched["method"]}})
+            });
+            let settings = json!({
+                "match": {"headers": methods.collect::<Vec<_>>()},
+                "route": {"retry_policy": retry_policy(rule.get("retries"))},
+            });
+            listener = listener.route(merge(route(&caller_path(caller), &name), settings));
+        }
     }
     let mut listener = Value::from(listener);
     let manager = &mut listener["filter_chains"][0]["filters"][0]["typed_config"];
