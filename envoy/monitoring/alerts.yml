@@ -34,6 +34,16 @@ groups:
     annotations:
       summary: "Nothing is moving the ceilings of limiter {{ $labels.limiter }}"
 
+  - alert: TidegateNothingShed
+    expr: |
+      tidegate_unrelieved > 0
+      and ignoring (upstream) rate(tidegate_controller_heartbeats[1m]) > 0
+    for: 2m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.upstream }} is failing or too slow, and limiter {{ $labels.limiter }} sheds nothing"
+      reason: "{{ if eq $value 1.0 }}no_effect{{ else if eq $value 2.0 }}no_evidence{{ else }}disabled{{ end }}"
+
   - alert: TidegateCeilingAtFloor
     expr: |
       tidegate_at_floor == 1

@@ -11,7 +11,7 @@ use tidegate::config::{Config, ConfigError, Role};
 use tidegate::host::Seconds;
 use tidegate::request::Headers;
 use tidegate::runtime::filter::Filter;
-use tidegate::runtime::refused_config::RefusedConfig;
+use tidegate::runtime::refused_config::{Plugin, RefusedConfig};
 use tidegate::runtime::service::Service;
 
 /// Remembers the tick period, to call the host only when it changes.
@@ -107,16 +107,20 @@ impl Context for Root {
 impl RootContext for Root {
     fn on_configure(&mut self, size: usize) -> bool {
         let text = abi::buffer(Buffer::PluginConfig, size);
-        let plugin_name = abi::property(b"plugin_name").unwrap_or_default();
-        let plugin_name = String::from_utf8_lossy(&plugin_name);
-        (self.job, self.refused) = match take_job(&text, &plugin_name) {
-            Ok(job) => (job, None),
+        let name = abi::property(b"plugin_name").unwrap_or_default();
+        let plugin =
+            Plugin { name: String::from_utf8_lossy(&name).into(), environment: abi::environment() };
+        (self.job, self.refused) = match take_job(&text, &plugin.name) {
+            Ok(job) => {
+                plugin.note_vm(&envoy::host());
+                (job, None)
+            }
             Err(error) => {
                 log::error!(
                     "tidegate: config refused: {}",
                     tidegate::printable(&error.to_string())
                 );
-                match RefusedConfig::tolerate(&envoy::host(), &text, &plugin_name) {
+                match RefusedConfig::tolerate(&envoy::host(), &text, &plugin, abi::now()) {
                     Some(refused) => (fall_back(&refused), Some(refused)),
                     None => return false,
                 }

@@ -7,9 +7,9 @@ mod handover;
 mod ledger;
 mod outbox;
 mod portion;
+mod profile;
 mod roster;
 mod route;
-mod secret_mark;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -60,6 +60,12 @@ impl Drop for Link {
     }
 }
 
+/// Frees what a removed limiter left for a controller that will not come.
+pub fn erase(store: &Store) {
+    Handover::collect(store);
+    profile::erase(store);
+}
+
 /// Empties a record, and returns what it held.
 fn drain(store: &Store, key: &Key) -> Vec<u8> {
     let mut taken = Vec::new();
@@ -75,7 +81,7 @@ impl Link {
     pub fn adopt(link: &mut Option<Self>, store: &Store, config: &Config) {
         let kept = link.take();
         *link = config.fleet.as_ref().map(|fleet| {
-            let table = Table::new(store, config);
+            let table = Table::new(store, config).with_sizes(profile::sizes(store));
             match kept {
                 Some(mut link) => {
                     (link.fleet, link.table) = (fleet.clone(), table);
@@ -157,7 +163,7 @@ impl Link {
 
     fn send(&mut self, config: &Config, ceilings: &mut [impl Ceiling], now: Seconds) {
         let mut pipeline = self.login.clone();
-        let mark = secret_mark::read(&self.store);
+        let mark = profile::secret_mark(&self.store);
         self.roster.send(&mut pipeline, config, &self.view, mark, ceilings, now);
         self.ledger.send(&mut pipeline, now);
         self.sent = now;

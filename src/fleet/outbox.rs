@@ -1,9 +1,9 @@
 //! A worker's side of the fleet: it sums what each bucket spent, and hands that over on its tick.
 
-use super::secret_mark;
+use super::profile;
 use super::view::View;
-use crate::admit::quota::Window;
-use crate::config::Fleet;
+use crate::admit::quota::{Sizes, Window};
+use crate::config::{Config, Fleet};
 use crate::host::Seconds;
 use crate::request::digest::ClientId;
 use crate::store::{Key, Kind, Store, take};
@@ -67,12 +67,12 @@ pub struct Reporter {
     spends: Vec<Spend>,
     places: HashMap<u64, usize>,
     dropped: i64,
-    /// The VM that Envoy configures only to test a config never ticks, and so publishes nothing.
-    ticked: bool,
+    /// Published on the first tick: the VM that Envoy configures only to test a config never ticks.
+    unpublished: Option<Sizes>,
 }
 
 impl Reporter {
-    pub fn new(store: &Store, fleet: &Fleet) -> Self {
+    pub fn new(store: &Store, config: &Config, fleet: &Fleet) -> Self {
         let view_key = View::key(store);
         Self {
             store: store.clone(),
@@ -82,7 +82,7 @@ impl Reporter {
             spends: Vec::new(),
             places: HashMap::new(),
             dropped: 0,
-            ticked: false,
+            unpublished: Some(Sizes::new(config)),
         }
     }
 
@@ -118,8 +118,8 @@ impl Reporter {
 
     /// Says whether anything is left to hand over.
     pub fn tick(&mut self) -> bool {
-        if !std::mem::replace(&mut self.ticked, true) {
-            secret_mark::publish(&self.store);
+        if let Some(sizes) = self.unpublished.take() {
+            profile::publish(&self.store, &sizes);
         }
         self.view = View::read(&self.store, &self.view_key);
         count_dropped(&self.store, std::mem::take(&mut self.dropped));

@@ -3,10 +3,15 @@
 //! Plain Envoy is told so, and refuses to start or rejects the update. Under Istio that makes each
 //! new pod answer 500, and under Envoy Gateway it goes unseen. There the plugin stays in service,
 //! with the config that this proxy last ran or else with none, and reports a fault.
+//!
+//! That config is in the VM's memory, so an update that also brings a new module or environment
+//! cannot reach it. Envoy is then told after all, if it can still keep the running plugin.
 
+use super::election::{Election, Published};
 use super::naming;
 use crate::config::Config;
 use crate::host::{Host, MetricId, Seconds};
+use crate::request::digest::fingerprint;
 use crate::store::{Key, Kind, Store};
 use crate::telemetry::Fault;
 use std::cell::RefCell;
@@ -16,6 +21,8 @@ use std::rc::Rc;
 const CHOICE_VARIABLE: &str = "TIDEGATE_ON_BAD_CONFIG";
 /// The name of the limiter that each plugin last ran.
 const LIMITER_OF_PLUGIN: Kind = Kind::new("limiter_of_plugin");
+/// A mark of the VM in which each plugin last ran.
+const VM_OF_PLUGIN: Kind = Kind::new("vm_of_plugin");
 /// A longer `name` is itself a mistake, and is kept out of metric names.
 const LONGEST_NAME: usize = 64;
 
@@ -30,6 +37,35 @@ thread_local! {
     static ACCEPTED: RefCell<Vec<(String, Vec<u8>)>> = RefCell::default();
 }
 
+/// One of Envoy's plugins, and the VM that it is being configured in.
+pub struct Plugin {
+    pub name: String,
+    pub environment: Vec<u8>,
+}
+
+impl Plugin {
+    pub fn note_vm(&self, host: &Rc<dyn Host>) {
+        let shared = Store::process_wide(host.clone());
+        shared.write_bytes(&shared.key(&VM_OF_PLUGIN, self.name.as_bytes()), &self.vm_mark());
+    }
+
+    /// Too short to tell anything of the secrets in the environment.
+    fn vm_mark(&self) -> [u8; 2] {
+        (fingerprint([crate::VERSION.as_bytes(), &self.environment].concat()) as u16).to_le_bytes()
+    }
+
+    fn runs_in_another_vm(&self, limiter: &Store) -> bool {
+        let shared = Store::process_wide(limiter.host.clone());
+        match shared.read_bytes(&shared.key(&VM_OF_PLUGIN, self.name.as_bytes())) {
+            // The first release left no mark.
+            mark if mark.is_empty() => {
+                Published::read(limiter).is_some_and(|it| !it.by_this_release)
+            }
+            mark => mark != self.vm_mark(),
+        }
+    }
+}
+
 pub struct RefusedConfig {
     store: Store,
     reported: Option<Seconds>,
@@ -37,18 +73,29 @@ pub struct RefusedConfig {
 
 impl RefusedConfig {
     /// `None` if Envoy should be told to refuse `text`.
-    pub fn tolerate(host: &Rc<dyn Host>, text: &[u8], plugin_name: &str) -> Option<Self> {
+    pub fn tolerate(
+        host: &Rc<dyn Host>,
+        text: &[u8],
+        plugin: &Plugin,
+        now: Seconds,
+    ) -> Option<Self> {
         if !must_serve(&**host) {
             return None;
         }
         // The mistake may be in `name` itself, so the plugin's last limiter is a candidate too.
         let shared = Store::process_wide(host.clone());
-        let last = String::from_utf8(shared.read_bytes(&limiter_key(&shared, plugin_name))).ok();
+        let last = String::from_utf8(shared.read_bytes(&limiter_key(&shared, &plugin.name))).ok();
         let stated = Config { name: stated_name(text), ..Config::default() };
-        let own = Store::new(host.clone(), &naming::limiter(host, &stated, plugin_name));
+        let own = Store::new(host.clone(), &naming::limiter(host, &stated, &plugin.name));
         let last = last.map(|name| Store::new(host.clone(), &name));
-        let has_run = |store: &Store| !last_good_config(store).is_empty();
+        let is_running = |store: &Store| Election::read(store).removed_for(now).is_none();
+        let has_run = |store: &Store| is_running(store) || !last_good_config(store).is_empty();
         let store = last.filter(|last| has_run(last) && !has_run(&own)).unwrap_or(own);
+        // Envoy Gateway's proxies load a new module only after they have accepted its listener.
+        if is_running(&store) && plugin.runs_in_another_vm(&store) && !is_envoy_gateway(&**host) {
+            store.telemetry.fault(Fault::ConfigRefused, "");
+            return None;
+        }
         Some(Self { store, reported: None })
     }
 
@@ -97,11 +144,13 @@ fn must_serve(host: &dyn Host) -> bool {
         b"serve" => true,
         b"refuse" => false,
         _ => {
-            let istio = host.property(b"xds\0node\0metadata\0ISTIO_VERSION");
-            let vm_id = host.property(b"plugin_vm_id").unwrap_or_default();
-            istio.is_some() || vm_id.starts_with(b"envoyextensionpolicy/")
+            host.property(b"xds\0node\0metadata\0ISTIO_VERSION").is_some() || is_envoy_gateway(host)
         }
     }
+}
+
+fn is_envoy_gateway(host: &dyn Host) -> bool {
+    host.property(b"plugin_vm_id").is_some_and(|id| id.starts_with(b"envoyextensionpolicy/"))
 }
 
 fn stated_name(text: &[u8]) -> Option<String> {

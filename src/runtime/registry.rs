@@ -50,6 +50,7 @@ pub fn sweep(host: &Rc<dyn Host>, now: Seconds) {
     });
     for limiter in expired.take(FREED_PER_SWEEP) {
         Table::erase(&limiter);
+        crate::fleet::erase(&limiter);
         Published::write_text(&limiter, b"");
         registry.remove_name(&LIMITERS, &limiter.telemetry.name);
     }

@@ -7,6 +7,7 @@ use tidegate_tests::{nobody, script};
 
 const REQUESTS: usize = 100;
 const PLAIN: &str = "text/plain";
+const GRPC: &str = "application/grpc";
 
 /// A sidecar with no room at all.
 async fn sick_pod(plugin: &str, app: &Upstream) -> Result<Proxy> {
@@ -39,6 +40,7 @@ async fn callers_get_past_a_pod_that_sheds_only_with_the_shipped_reply() -> Resu
     let app = Upstream::instant()?;
     let sick = sick_pod(&plugin, &app).await?;
     assert_eq!(failures(&sick, 4, &rules, PLAIN).await?, 0);
+    assert_eq!(failures(&sick, 4, "", GRPC).await?, 0, "Istio's default retries cover gRPC");
     for (from, to) in [("status: 503", "status: 429"), ("{x-envoy-ratelimited: \"\"}", "{}")] {
         let sick = sick_pod(&edited(&plugin, from, to), &app).await?;
         assert!(failures(&sick, 4, &rules, PLAIN).await? > 0, "{to}");
@@ -51,7 +53,7 @@ async fn without_retries_the_pod_is_ejected_from_a_service_of_any_size() -> Resu
     let (app, rules) = (Upstream::instant()?, shipped("istio/callers.yaml"));
     let rules = edited(&rules, "attempts: 2", "attempts: 0");
     let sick = sick_pod(&shipped("istio/wasmplugin-sidecar.yaml"), &app).await?;
-    for (healthy, content_type) in [(1, PLAIN), (3, PLAIN)] {
+    for (healthy, content_type) in [(1, PLAIN), (3, PLAIN), (3, GRPC)] {
         let failed = failures(&sick, healthy, &rules, content_type).await?;
         assert!((5..=12).contains(&failed), "{failed} failed beside {healthy}, as {content_type}");
     }

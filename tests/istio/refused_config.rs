@@ -71,6 +71,23 @@ async fn a_running_pod_keeps_its_limits_and_reports_until_the_config_is_mended()
     Ok(())
 }
 
+/// The new VM has never seen the last good config, so Envoy must keep the old one.
+#[tokio::test]
+async fn so_does_one_whose_update_also_brings_a_new_vm() -> Result<()> {
+    let upstream = Upstream::instant()?;
+    let slow = edited(&shipped("istio/wasmplugin-sidecar.yaml"), "rate: 100", "rate: 1/day");
+    let istio = Istio::new(Workload::Sidecar).apply(&slow)?;
+    let proxy = istio.start(upstream.address()).await?;
+    proxy.logged("is running config").await?;
+    let new_vm = edited(&slow, "    env:\n", "    env:\n    - {name: REVISION, value: two}\n");
+    istio.apply(&edited(&new_vm, "burst", "brust"))?.update(&proxy)?;
+    proxy.logged("tidegate inbound: the config was refused").await?;
+    for left in (190..200).rev() {
+        assert_eq!(remaining(&proxy.get_as("ann", "/").await?), Some(left));
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn the_variable_overrules_the_default_either_way() -> Result<()> {
     let misspelt = || Plugin::tidegate(json!({"client": {"brust": 1}})).name("api");

@@ -103,3 +103,23 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, limiter: bad, instance: no-key}
       exp_annotations: {summary: Over half of requests to limiter bad have no key}
+
+- interval: 15s
+  input_series:
+  - {series: 'tidegate_unrelieved{limiter="bad", upstream="orders"}', values: 2x5 1x14 0x10}
+  - {series: 'tidegate_unrelieved{limiter="bad", upstream="well"}', values: 0x30}
+  - {series: 'tidegate_controller_heartbeats{limiter="bad"}', values: 0+15x30}
+  - {series: 'tidegate_unrelieved{limiter="brief", upstream="orders"}', values: 0x11 2x5 0x14}
+  - {series: 'tidegate_controller_heartbeats{limiter="brief"}', values: 0+15x30}
+  - {series: 'tidegate_unrelieved{limiter="removed", upstream="orders"}', values: 1x30}
+  - {series: 'tidegate_controller_heartbeats{limiter="removed"}', values: 120x30}
+  alert_rule_test:
+  - {alertname: TidegateNothingShed, eval_time: 1m}
+  - alertname: TidegateNothingShed
+    eval_time: 4m
+    exp_alerts:
+    - exp_labels: {severity: warning, limiter: bad, upstream: orders}
+      exp_annotations:
+        summary: orders is failing or too slow, and limiter bad sheds nothing
+        reason: no_effect
+  - {alertname: TidegateNothingShed, eval_time: 6m}

@@ -8,6 +8,7 @@ mod table;
 mod tests;
 
 pub use debts::{Debt, Walk};
+pub use sizes::Sizes;
 pub use slot::Client;
 pub use table::Table;
 

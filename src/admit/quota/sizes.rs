@@ -1,6 +1,7 @@
 //! The buckets that a config has. A slot stores a bucket's rate, and this finds its size.
 
 use crate::config::{Config, Rule, Terms};
+use crate::store::take;
 
 pub struct Sizes {
     /// The bits of each rate with each size, in order.
@@ -19,6 +20,16 @@ impl Sizes {
         buckets.sort_unstable();
         buckets.dedup();
         Self { buckets }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let pair = |&(rate, size): &(u32, u64)| bytemuck::cast::<_, [u8; 16]>([rate.into(), size]);
+        self.buckets.iter().flat_map(pair).collect()
+    }
+
+    pub fn decode(mut bytes: &[u8]) -> Self {
+        let pairs = std::iter::from_fn(|| take::<[u64; 2]>(&mut bytes));
+        Self { buckets: pairs.map(|[rate, size]| (rate as u32, size)).collect() }
     }
 
     /// The smallest bucket of this rate that holds `tokens`.

@@ -63,6 +63,11 @@ impl Table {
         store.host.record(store.telemetry.gauge("table_clients"), 0);
     }
 
+    /// For one whose config lacks the clients' terms.
+    pub fn with_sizes(self, sizes: Sizes) -> Self {
+        Self { sizes: Rc::new(sizes), ..self }
+    }
+
     /// Applies `change` to the client, and stores the client if it returns `Ok`.
     /// `None` means that the update lost too many races.
     pub fn update<T, E>(

@@ -101,7 +101,7 @@ impl Limiter {
             table: Table::new(store, &config),
             gates: Gates::new(store, config.clone()),
             endpoints: Endpoints::default(),
-            fleet: config.fleet.as_ref().map(|fleet| Reporter::new(store, fleet)),
+            fleet: config.fleet.as_ref().map(|fleet| Reporter::new(store, &config, fleet)),
             classifier: Classifier::new(config, secret, now),
             streams: HashMap::new(),
             counters: Counters::default(),
