@@ -9,11 +9,11 @@ export ENVOY ?= $(PINNED_ENVOY)
 WASM_TARGET := wasm32-unknown-unknown
 # Naming the same packages each time keeps their features the same, so that each crate is built once.
 NATIVE := --locked --workspace --exclude tidegate-plugin --exclude tidegate-fuzz
-SUITES := envoy fleet istio monitoring
+SUITES := envoy fleet istio monitoring upgrade
 # Runs the tests in one folder of tests/. ARGS picks among them by name.
 system-tests = cargo test $(NATIVE) --test system -- $(patsubst %,--skip %::,$(filter-out $(1),$(SUITES))) $(ARGS)
 
-.PHONY: build module rust envoy test test-core test-wasm test-envoy lint
+.PHONY: build module rust envoy test test-core test-tools test-wasm lint
 
 build: module
 
@@ -37,10 +37,15 @@ dist/tidegate.wasm: target/$(WASM_TARGET)/module/tidegate_plugin.wasm plugin/exp
 	wasm-opt -O2 --strip-producers $@.tmp -o $@.tmp
 	@mv $@.tmp $@
 
-test: test-core test-wasm
+test: test-tools test-wasm
 
+# The quick one: the core's logic on a simulated clock.
 test-core: rust
-	cargo test --locked --workspace --exclude tidegate-plugin --exclude tidegate-fuzz --exclude tidegate-tests --exclude tidegate-sim
+	cargo test --locked -p tidegate --lib -- $(ARGS)
+
+# The core again, with the command line, the simulator and the lab: all but the suites in tests/.
+test-tools: rust
+	cargo test $(NATIVE) -- $(SUITES:%=--skip %::) $(ARGS)
 
 test-wasm: rust
 	@scripts/tool node wasm-test-runner

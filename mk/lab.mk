@@ -27,7 +27,7 @@ load: module envoy lab
 	@$(LAB) k6 $(ARGS) $(K6_SCRIPTS)
 
 # The lab's own tests start a real Envoy, some with the module, and PostgreSQL.
-test-core: envoy module postgresql
+test-tools: envoy module postgresql
 
 lint: lint-load
 

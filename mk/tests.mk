@@ -9,7 +9,7 @@ else
 TESTED_ENVOYS := $(ENVOY)
 endif
 
-.PHONY: oldest-envoy saboteur soak lint-saboteur
+.PHONY: oldest-envoy saboteur soak test-upgrade test-upgrade-if-possible lint-saboteur
 
 test: test-envoy
 
@@ -24,6 +24,20 @@ saboteur: rust
 test-envoy: module envoy saboteur
 	@scripts/tool openssl
 	for envoy in $(TESTED_ENVOYS); do ENVOY=$$envoy $(call system-tests,envoy) --test-threads 3 || exit; done
+
+test-upgrade: module envoy stores
+	@scripts/build-released
+	$(call system-tests,upgrade) --test-threads 4
+
+# A source archive or a shallow clone can still run all the other tests.
+test: test-upgrade-if-possible
+
+test-upgrade-if-possible: module envoy stores
+	@scripts/build-released; case $$? in \
+		0) $(call system-tests,upgrade) --test-threads 4 ;; \
+		3) echo "warning: SKIPPED the upgrade tests" >&2 ;; \
+		*) exit 1 ;; \
+	esac
 
 soak: module envoy saboteur
 	SOAK_SECONDS=$(SOAK_SECONDS) $(call system-tests,envoy) --ignored --test-threads 1 --nocapture

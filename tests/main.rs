@@ -4,3 +4,4 @@ mod envoy;
 mod fleet;
 mod istio;
 mod monitoring;
+mod upgrade;

@@ -16,6 +16,7 @@ mod overload;
 mod protocols;
 mod queue;
 mod readings;
+mod removal;
 mod replies;
 mod rules;
 mod soak;
