@@ -11,7 +11,7 @@ WASM_TARGET := wasm32-unknown-unknown
 NATIVE := --locked --workspace --exclude tidegate-plugin --exclude tidegate-fuzz
 SUITES := envoy fleet istio monitoring upgrade
 # Runs the tests in one folder of tests/. ARGS picks among them by name.
-system-tests = cargo test $(NATIVE) --test system -- $(patsubst %,--skip %::,$(filter-out $(1),$(SUITES))) $(ARGS)
+system-tests = cargo test $(NATIVE) --test system -- $(patsubst %,--skip system::%::,$(filter-out $(1),$(SUITES))) $(ARGS)
 
 .PHONY: build module rust envoy test test-core test-tools test-wasm lint
 
@@ -45,7 +45,7 @@ test-core: rust
 
 # The core again, with the command line, the simulator and the lab: all but the suites in tests/.
 test-tools: rust
-	cargo test $(NATIVE) -- $(SUITES:%=--skip %::) $(ARGS)
+	cargo test $(NATIVE) -- --skip system:: $(ARGS)
 
 test-wasm: rust
 	@scripts/tool node wasm-test-runner

@@ -5,7 +5,7 @@ use crate::host::{Host, Seconds};
 use crate::request::Headers;
 use crate::request::digest::{SECRET_VARIABLE, Secret};
 use crate::runtime::controller::Controller;
-use crate::runtime::election::{HEARTBEAT, Member, Published};
+use crate::runtime::election::{HEARTBEAT, Member, PublicConfig};
 use crate::runtime::limiter::StreamId;
 use crate::runtime::limiter::{Action, Limiter};
 use crate::runtime::{naming, refused_config, tick};
@@ -38,7 +38,7 @@ impl Filter {
         let name = naming::limiter(&host, &config, plugin_name);
         let store = Store::new(host, &name);
         refused_config::note_accepted(&store, plugin_name, config_text);
-        let published = Published::encode(&config, config_text, secret)
+        let published = PublicConfig::encode(&config, config_text, secret)
             .map_err(|_| ConfigError::new("", "the config is not a JSON object"))?;
         Ok(Self {
             limiter: Limiter::new(&store, Rc::new(config), secret, now),

@@ -4,6 +4,7 @@ mod checkpoint;
 pub mod controller;
 pub(crate) mod election;
 pub mod filter;
+pub(crate) mod gate_list;
 pub mod limiter;
 mod naming;
 pub mod refused_config;

@@ -1,6 +1,7 @@
 //! The list of the proxy's limiters, and the freeing of what removed ones leave behind.
 
-use super::election::{Election, Published};
+use super::election::{Election, PublicConfig};
+use super::gate_list;
 use crate::admit::quota::Table;
 use crate::host::{Host, Seconds};
 use crate::store::{Kind, Record, Store};
@@ -17,6 +18,8 @@ const FREED_PER_SWEEP: usize = 4;
 /// A limiter that is put back within this time finds its clients' quotas as it left them,
 /// unless the list has filled up.
 pub const KEPT_FOR: Seconds = 3600.0;
+/// Its gates go sooner, since their gauges would keep alerts firing.
+const GATES_KEPT_FOR: Seconds = 60.0;
 
 /// The limiters' names, oldest first. Some may have been removed.
 pub fn names(host: &Rc<dyn Host>) -> Vec<String> {
@@ -42,16 +45,21 @@ pub fn sweep(host: &Rc<dyn Host>, now: Seconds) {
     }
     let names = registry.names(&LIMITERS);
     let kept_for = if names.len() < MAX_LIMITERS { KEPT_FOR } else { 0.0 };
-    let limiters = names.iter().map(|name| Store::new(host.clone(), name));
-    let expired = limiters.filter(|limiter| {
-        let election = Election::read(limiter);
+    let mut freed = 0;
+    for limiter in names.iter().map(|name| Store::new(host.clone(), name)) {
+        let election = Election::read(&limiter);
         // A corrupt record reads as zeroes, which say nothing of the limiter's filters.
-        election.config.renewed > 0.0 && election.removed_for(now) > Some(kept_for)
-    });
-    for limiter in expired.take(FREED_PER_SWEEP) {
+        let removed_for = election.removed_for(now).filter(|_| election.config.renewed > 0.0);
+        if removed_for > Some(GATES_KEPT_FOR.min(kept_for)) {
+            gate_list::release(&limiter, &gate_list::read(&limiter));
+        }
+        if removed_for <= Some(kept_for) || freed == FREED_PER_SWEEP {
+            continue;
+        }
+        freed += 1;
         Table::erase(&limiter);
         crate::fleet::erase(&limiter);
-        Published::write_text(&limiter, b"");
+        PublicConfig::write_text(&limiter, b"");
         registry.remove_name(&LIMITERS, &limiter.telemetry.name);
     }
 }

@@ -165,6 +165,11 @@ impl Store {
         self.write_bytes(key, b"");
     }
 
+    /// True for an erased record too.
+    pub fn exists(&self, key: &Key) -> bool {
+        self.host.get(&key.bytes).is_some()
+    }
+
     pub fn read_bytes(&self, key: &Key) -> Vec<u8> {
         let mut value = Vec::new();
         self.update_bytes(key, &mut |bytes| {

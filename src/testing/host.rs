@@ -22,6 +22,7 @@ pub struct MemoryHost {
     pub rung: RefCell<Vec<(u32, Seconds)>>,
     doorbells: Cell<u32>,
     metrics: RefCell<Vec<(String, u64)>>,
+    metric_ids: RefCell<HashMap<String, MetricId>>,
     last_cas: Cell<u32>,
 }
 
@@ -30,6 +31,10 @@ impl MemoryHost {
     pub fn sum(&self, part: &str) -> u64 {
         let metrics = self.metrics.borrow();
         metrics.iter().filter(|(name, _)| name.contains(part)).map(|(_, value)| value).sum()
+    }
+
+    pub fn metric_count(&self) -> usize {
+        self.metrics.borrow().len()
     }
 
     pub fn stored_bytes(&self) -> usize {
@@ -59,11 +64,10 @@ impl Host for MemoryHost {
 
     fn metric(&self, _: MetricKind, name: &str) -> MetricId {
         let mut metrics = self.metrics.borrow_mut();
-        let index = metrics.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
+        *self.metric_ids.borrow_mut().entry_ref(name).or_insert_with(|| {
             metrics.push((name.into(), 0));
-            metrics.len() - 1
-        });
-        index as MetricId
+            metrics.len() as MetricId - 1
+        })
     }
 
     fn add(&self, metric: MetricId, amount: i64) {

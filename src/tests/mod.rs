@@ -9,7 +9,7 @@ mod layout;
 mod leases;
 mod lost_workers;
 mod plans;
-mod published;
+mod public_config;
 mod queue;
 mod quotas;
 mod races;

@@ -28,3 +28,20 @@ async fn the_service_stops_syncing_a_removed_limiter() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn new_clusters_get_their_own_ceilings_after_thousands_have_fallen_idle() -> Result<()> {
+    const OLD: usize = 2_100;
+    let names = (0..OLD).map(|number| number.to_string()).chain(["a".into(), "b".into()]);
+    let route = json!({"match": {"prefix": "/"}, "route": {"cluster_header": "x-cluster"}});
+    let listener = Listener::new("api").filters([filter("api", pinned("1/day", 2))]).route(route);
+    let setup = names.fold(Setup::new()?.workers(1), |setup, name| setup.cluster(&name));
+    let proxy = setup.listener(listener).start().await?;
+    let limiter = proxy.limiter("api").await?;
+    let to = |cluster: &str| nobody().with("x-cluster", cluster);
+    assert_eq!(limiter.race(OLD, |number| to(&number.to_string())).await?, OLD);
+    let listed = async || Ok(limiter.status().await?.upstreams.len());
+    until("idle gates to be released", listed, |count| *count <= 2_000).await?;
+    assert_eq!((limiter.spend(&to("a")).await?, limiter.spend(&to("b")).await?), (2, 2));
+    Ok(())
+}

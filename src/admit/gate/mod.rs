@@ -22,10 +22,6 @@ use newcomers::Newcomers;
 
 const GATE: Kind = Kind { name: "gate", upgrades: &[keep_the_bucket] };
 
-/// The shared list of clusters that have a gate.
-pub const GATES: Kind = Kind::new("gates");
-pub const MAX_GATES: usize = 2_000;
-
 /// There is a queue for each bound, and a last one for the ceiling alone.
 pub const QUEUES: usize = MAX_BOUNDS + 1;
 pub const CEILING: usize = MAX_BOUNDS;

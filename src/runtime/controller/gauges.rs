@@ -30,6 +30,10 @@ impl Gauges {
         Self(NAMES.map(|name| (store.telemetry.gauge(&format!("upstream.{cluster}.{name}")), None)))
     }
 
+    pub fn clear(&self, store: &Store) {
+        self.0.iter().for_each(|(gauge, _)| store.host.record(*gauge, 0));
+    }
+
     pub fn record(&mut self, store: &Store, summary: &Summary, limits: &Limits, at_floor: bool) {
         // Zero stands for "none", so a small limit rounds up to one.
         let limit = |value: f64| if value.is_finite() { value.round().max(1.0) as u64 } else { 0 };

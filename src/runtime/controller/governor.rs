@@ -14,6 +14,7 @@ use crate::policy::newcomers::UsualNewcomers;
 use crate::policy::{self, Condition, Observation, Policy, Report};
 use crate::request::digest::fingerprint;
 use crate::runtime::checkpoint::{self, Checkpoint, Summary};
+use crate::runtime::gate_list::Listing;
 use crate::runtime::tick;
 use crate::store::{Key, Store};
 use crate::telemetry::cluster_label;
@@ -34,9 +35,10 @@ const AT_CEILING: Seconds = seconds(1.0);
 const UNRELIEVED_AFTER: Seconds = seconds(3.0);
 
 pub struct Governor {
-    pub cluster: String,
+    pub listing: Listing,
     pub fingerprint: u64,
     pub portion: Portion,
+    created: Seconds,
     watched_until: Seconds,
     followed_until: Seconds,
     due: Seconds,
@@ -85,12 +87,13 @@ impl Ceiling for Governor {
 }
 
 impl Governor {
-    pub fn new(store: &Store, cluster: String) -> Self {
+    pub fn new(store: &Store, listing: Listing, now: Seconds) -> Self {
+        let name = listing.name();
         let keys = Keys {
-            gate: Gate::key(store, &cluster),
-            limits: Published::key(store, &cluster),
-            samples: Samples::key(store, &cluster),
-            checkpoint: checkpoint::key(store, &cluster),
+            gate: Gate::key(store, name),
+            limits: Published::key(store, name),
+            samples: Samples::key(store, name),
+            checkpoint: checkpoint::key(store, name),
         };
         let saved: Checkpoint = store.read(&keys.checkpoint);
         let upstream = Upstream {
@@ -100,20 +103,26 @@ impl Governor {
             published: None,
             signals: Signals::default(),
             newcomers: UsualNewcomers::default(),
-            gauges: Gauges::new(store, &cluster),
+            gauges: Gauges::new(store, name),
             at_ceiling_until: Seconds::ZERO,
             relieved: Seconds::INFINITY,
             saved: Seconds::ZERO,
         };
         Self {
-            fingerprint: fingerprint(&cluster),
-            cluster,
+            fingerprint: fingerprint(&listing.cluster),
+            listing,
+            created: now,
             portion: Portion::default(),
             watched_until: Seconds::ZERO,
             followed_until: Seconds::ZERO,
             due: Seconds::ZERO,
             upstream: Box::new(upstream),
         }
+    }
+
+    /// When it was last watched, as far as this leader knows.
+    pub fn idle_since(&self) -> Seconds {
+        self.watched_until.max(self.created)
     }
 
     /// Stats are followed while there is traffic, whether or not it passes the filter.
@@ -146,7 +155,7 @@ impl Governor {
         let (limits, counts) = (published.limits, &seen.seen.totals.counts);
         upstream.publish(store, published, now);
         upstream.summarise(config, &seen, &report);
-        upstream.note_change(store, &self.cluster, &before, cause);
+        upstream.note_change(store, &self.listing.cluster, &before, cause);
         self.portion.observe(counts, &limits, seen.elapsed);
 
         let in_flight = requests(seen.seen.unanswered().into());

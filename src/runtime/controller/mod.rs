@@ -5,8 +5,8 @@ mod gauges;
 pub mod governor;
 mod signals;
 
-use super::election::{Leadership, Published};
-use crate::admit::gate::{GATES, MAX_GATES};
+use super::election::{Leadership, PublicConfig};
+use super::gate_list;
 use crate::config::{Config, Per, Policy};
 use crate::fleet::{Ceiling, Link, Portion};
 use crate::host::Seconds;
@@ -15,10 +15,17 @@ use crate::measure::upstream_stats::{Reading, StatsReader};
 use crate::request::digest::fingerprint;
 use crate::store::Store;
 use crate::telemetry::Fault;
+use crate::units::seconds;
 use governor::Governor;
+use hashbrown::HashMap;
 
-const GAUGES_PERIOD: Seconds = 1.0;
+pub(super) use gauges::Gauges;
+
+const UPKEEP_PERIOD: Seconds = 1.0;
 const STATS_PERIOD: Seconds = 0.5;
+/// A gate with no traffic is released after this long, or after that long if there are too many.
+pub const IDLE_GATE_KEPT: Seconds = 3600.0;
+const IDLE_WHEN_CROWDED: Seconds = 2.0;
 
 pub struct Controller {
     store: Store,
@@ -34,7 +41,7 @@ struct Term {
     stats: StatsReader,
     stats_failing: bool,
     fleet: Option<Link>,
-    gauges_recorded: Seconds,
+    last_upkeep: Seconds,
 }
 
 impl Controller {
@@ -62,32 +69,25 @@ impl Controller {
         let config = &mandate.published.config;
         let term = self.term.get_or_insert_default();
         if term.config_id != mandate.config_id {
-            term.adopt(&self.store, config, mandate.config_id);
+            term.adopt(&self.store, config, mandate.config_id, now);
         }
-        for gate in mandate.woken_gates {
-            if term.governors.iter().all(|governor| governor.fingerprint != gate) {
-                term.list_gates(&self.store);
-            }
-            term.governors
-                .iter_mut()
-                .filter(|governor| governor.fingerprint == gate)
-                .for_each(Governor::wake);
-        }
+        term.wake(&self.store, &mandate.woken_gates, now);
         let syncing =
             term.fleet.as_mut().is_some_and(|fleet| fleet.tick(config, &mut term.governors, now));
         term.step(&self.store, config, now);
         let busy = syncing || term.governors.iter().any(|governor| governor.is_watched(now));
-        if now - term.gauges_recorded >= GAUGES_PERIOD {
-            term.gauges_recorded = now;
+        if now - term.last_upkeep >= UPKEEP_PERIOD {
+            term.last_upkeep = now;
+            term.release_idle_gates(&self.store, config, now);
             self.record_gauges(&mandate.published, now);
         }
         busy
     }
 
     /// Those that belong to the limiter as a whole.
-    fn record_gauges(&self, published: &Published, now: Seconds) {
+    fn record_gauges(&self, published: &PublicConfig, now: Seconds) {
         let (host, telemetry) = (&self.store.host, &self.store.telemetry);
-        let ranking = heavy::ranking(&self.store, &heavy::CLIENTS, crate::units::seconds(now));
+        let ranking = heavy::ranking(&self.store, &heavy::CLIENTS, seconds(now));
         let heaviest = ranking.first.iter().map(|hitter| hitter.requests.0).fold(0.0, f64::max);
         let anonymous = ranking
             .first
@@ -117,7 +117,7 @@ impl Controller {
         })
     }
 
-    /// Frees the lease, so that the next holder need not wait for it to lapse.
+    /// Frees the lease, so that the next leader need not wait for it to expire.
     pub fn resign(&mut self) {
         self.term = None;
         self.leadership.resign();
@@ -126,20 +126,20 @@ impl Controller {
 
 impl Term {
     /// Starts to follow a config.
-    fn adopt(&mut self, store: &Store, config: &Config, config_id: u64) {
+    fn adopt(&mut self, store: &Store, config: &Config, config_id: u64, now: Seconds) {
         self.config_id = config_id;
         if shares_one_ceiling(config) {
-            store.add_name(&GATES, "", usize::MAX);
+            gate_list::shared(store);
         } else {
             for cluster in named_clusters(config) {
-                store.add_name(&GATES, cluster, MAX_GATES);
+                gate_list::add(store, cluster);
             }
         }
         // A counter that first appears at 1 shows no increase to alert on.
         for fault in Fault::ALL {
             store.telemetry.fault_counter(fault);
         }
-        self.list_gates(store);
+        self.follow_gate_list(store, now);
         Link::adopt(&mut self.fleet, store, config);
         for governor in &mut self.governors {
             governor.wake();
@@ -149,16 +149,46 @@ impl Term {
         }
     }
 
-    fn list_gates(&mut self, store: &Store) {
-        let known: hashbrown::HashSet<u64> =
-            self.governors.iter().map(|governor| governor.fingerprint).collect();
-        let new = store
-            .names(&GATES)
-            .into_iter()
-            .filter(|cluster| !known.contains(&fingerprint(cluster)));
-        self.governors.extend(new.map(|cluster| Governor::new(store, cluster)));
+    /// Makes a governor for each gate that has none, and drops those whose gates are not listed.
+    fn follow_gate_list(&mut self, store: &Store, now: Seconds) {
+        let governors = self.governors.drain(..);
+        let mut known: HashMap<_, _> = governors.map(|it| (it.fingerprint, it)).collect();
+        for listing in gate_list::read(store) {
+            let kept =
+                known.remove(&fingerprint(&listing.cluster)).filter(|it| it.listing == listing);
+            self.governors
+                .push(kept.unwrap_or_else(|| Governor::new(store, listing, seconds(now))));
+        }
     }
 
+    fn wake(&mut self, store: &Store, gates: &[u64], now: Seconds) {
+        if gates.iter().any(|gate| self.governors.iter().all(|known| known.fingerprint != *gate)) {
+            self.follow_gate_list(store, now);
+        }
+        let woken = self.governors.iter_mut().filter(|it| gates.contains(&it.fingerprint));
+        woken.for_each(Governor::wake);
+    }
+
+    /// Envoy does not tell a module that a cluster is gone, so a long silence has to stand for it.
+    fn release_idle_gates(&mut self, store: &Store, config: &Config, now: Seconds) {
+        let idle_for = |governor: &Governor| now - governor.idle_since().0;
+        let is_named =
+            |it: &Governor| named_clusters(config).any(|name| name == it.listing.cluster);
+        let mut idle: Vec<_> = (self.governors.iter())
+            .filter(|it| idle_for(it) > IDLE_WHEN_CROWDED && !it.listing.cluster.is_empty())
+            .filter(|it| !is_named(it))
+            .collect();
+        idle.sort_unstable_by(|a, b| idle_for(b).total_cmp(&idle_for(a)));
+        let excess = self.governors.len().saturating_sub(gate_list::CROWDED);
+        let count = idle.partition_point(|it| idle_for(it) > IDLE_GATE_KEPT).max(excess);
+        let released: Vec<_> = idle.iter().take(count).map(|it| it.listing.clone()).collect();
+        if !released.is_empty() {
+            gate_list::release(store, &released);
+            self.follow_gate_list(store, now);
+        }
+    }
+
+    /// Polls Envoy's stats, and has each governor decide with its cluster's.
     fn step(&mut self, store: &Store, config: &Config, now: Seconds) {
         let stats =
             config.adapt.upstream_stats.as_ref().filter(|_| config.adapt.policy != Policy::Off);
@@ -166,7 +196,7 @@ impl Term {
         if let Some(stats) = stats {
             let followed = self.governors.iter().filter(|governor| governor.follows_stats(now));
             let mut clusters: Vec<&str> =
-                followed.map(|governor| governor.cluster.as_str()).collect();
+                followed.map(|governor| governor.listing.cluster.as_str()).collect();
             clusters.retain(|cluster| {
                 !cluster.is_empty() && !stats.clusters.iter().any(|named| named == cluster)
             });
@@ -188,10 +218,10 @@ impl Term {
         self.stats_failing = problem.is_some();
         for governor in &mut self.governors {
             let reading = match stats {
-                Some(_) if single && governor.cluster.is_empty() => named_clusters(config)
+                Some(_) if single && governor.listing.cluster.is_empty() => named_clusters(config)
                     .filter_map(|cluster| self.stats.take(cluster))
                     .reduce(combined),
-                Some(_) if !single => self.stats.take(&governor.cluster),
+                Some(_) if !single => self.stats.take(&governor.listing.cluster),
                 _ => None,
             };
             governor.tick(store, config, reading, now);
@@ -214,7 +244,6 @@ fn combined(a: Reading, b: Reading) -> Reading {
         span: a.span.max(b.span),
         completed: a.completed + b.completed,
         failed: a.failed + b.failed,
-
         in_flight: a.in_flight + b.in_flight,
         p95: worst(a.p95, b.p95),
         saturation: worst(a.saturation, b.saturation),

@@ -1,6 +1,6 @@
 //! One controller's part in the election: taking the lease, and renewing it.
 
-use super::{Election, HEARTBEAT, Lease, Published, Worker, lost_workers};
+use super::{Election, HEARTBEAT, Lease, PublicConfig, Worker, lost_workers};
 use crate::host::Seconds;
 use crate::request::digest::fingerprint;
 use crate::store::Store;
@@ -18,7 +18,7 @@ pub struct Leadership {
     id: u64,
     config_id: u64,
     /// The config with that id, if this release can lead its filters.
-    published: Option<Rc<Published>>,
+    published: Option<Rc<PublicConfig>>,
     /// When this root took the lease from a service that has not come back.
     service_missing: Option<Seconds>,
 }
@@ -26,7 +26,7 @@ pub struct Leadership {
 /// What the leader has to act on in one tick.
 pub struct Mandate {
     pub config_id: u64,
-    pub published: Rc<Published>,
+    pub published: Rc<PublicConfig>,
     /// Another controller may have led since this one's last tick.
     pub newly_elected: bool,
     pub woken_gates: Vec<u64>,
@@ -89,11 +89,11 @@ impl Leadership {
         Some((previous, woken_gates))
     }
 
-    fn follow(&mut self, config_id: u64) -> Option<Rc<Published>> {
+    fn follow(&mut self, config_id: u64) -> Option<Rc<PublicConfig>> {
         if config_id != self.config_id && config_id != 0 {
-            let text = Published::read_text(&self.store);
+            let text = PublicConfig::read_text(&self.store);
             if fingerprint(&text) == config_id {
-                let published = Published::decode(&text).filter(|config| config.by_this_release);
+                let published = PublicConfig::decode(&text).filter(|config| config.by_this_release);
                 (self.config_id, self.published) = (config_id, published.map(Rc::new));
             } else {
                 // Two roots published at once. With no config in force, one does it again.

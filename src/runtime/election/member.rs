@@ -1,10 +1,10 @@
 //! One filter root's part in the election: its heartbeat, and putting its config forward.
 
 use super::lost_workers::Presence;
-use super::{Candidate, Election, HEARTBEAT, Published, Worker};
-use crate::admit::gate::MAX_GATES;
+use super::{Candidate, Election, HEARTBEAT, PublicConfig, Worker};
 use crate::host::Seconds;
 use crate::request::digest::fingerprint;
+use crate::runtime::gate_list::MAX_GATES;
 use crate::runtime::registry;
 use crate::store::Store;
 use crate::telemetry::Fault;
@@ -70,7 +70,7 @@ impl Member {
         let rolled_back = differs && !replaces && own.is_rolled_back_to(&incumbent, now);
         let takes_over = replaces || rolled_back;
         if takes_over {
-            Published::write_text(&self.store, &self.published_text);
+            PublicConfig::write_text(&self.store, &self.published_text);
         }
         // A rollback counts as a new load, or the config it undoes would still be the newer.
         let loaded = if rolled_back { now } else { own.loaded };

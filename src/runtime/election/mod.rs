@@ -7,11 +7,11 @@ mod candidate;
 mod leadership;
 mod lost_workers;
 mod member;
-mod published;
+mod public_config;
 
 pub use leadership::Leadership;
 pub use member::Member;
-pub use published::Published;
+pub use public_config::PublicConfig;
 
 use crate::host::Seconds;
 use crate::request::digest::fingerprint;

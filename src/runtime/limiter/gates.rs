@@ -2,9 +2,9 @@
 
 use crate::admit::gate::queue::{Ticket, Verdict};
 use crate::admit::gate::worker::WorkerGate;
-use crate::admit::gate::{GATES, MAX_GATES};
 use crate::config::{Config, Per};
 use crate::request::digest::fingerprint;
+use crate::runtime::gate_list::{self, Listing, MAX_GATES};
 use crate::store::Store;
 use crate::telemetry::Fault;
 use crate::units::{Seconds, seconds};
@@ -13,6 +13,7 @@ use std::rc::Rc;
 
 /// The controller watches a gate for a while after each reminder.
 const REMIND_EVERY: Seconds = seconds(1.0);
+const READ_LIST_WHEN_IDLE: Seconds = seconds(5.0);
 
 pub struct Gates {
     store: Store,
@@ -20,18 +21,30 @@ pub struct Gates {
     worker: u64,
     /// The host cannot take one back, so it is made only once a request may have to wait.
     pub doorbell: Option<u32>,
+    /// Each cluster's entry, by id. Those that found no room lead to the shared gate's.
     by_cluster: HashMap<Vec<u8>, usize>,
+    /// In order of id. An id is never used again, so a request cannot end at another's gate.
     entries: Vec<Entry>,
+    last_id: usize,
     /// The entries that may have requests waiting. A gateway has hundreds that have none.
     queueing: Vec<usize>,
-    relisted: Seconds,
+    list_read: Seconds,
 }
 
 struct Entry {
+    id: usize,
     gate: Box<WorkerGate>,
-    cluster: String,
+    listing: Listing,
     fingerprint: u64,
     reminded: Seconds,
+}
+
+fn position(entries: &[Entry], id: usize) -> Option<usize> {
+    entries.binary_search_by_key(&id, |entry| entry.id).ok()
+}
+
+fn find(entries: &mut [Entry], id: usize) -> Option<&mut Entry> {
+    entries.get_mut(position(entries, id)?)
 }
 
 impl Gates {
@@ -44,7 +57,8 @@ impl Gates {
             by_cluster: HashMap::new(),
             entries: Vec::new(),
             queueing: Vec::new(),
-            relisted: -Seconds::INFINITY,
+            last_id: 0,
+            list_read: -Seconds::INFINITY,
         }
     }
 
@@ -54,56 +68,70 @@ impl Gates {
             Some(Per::Limiter) => Vec::new(),
             _ => self.store.host.property(b"xds\0cluster_name").unwrap_or_default(),
         };
-        let index = self.open(cluster);
-        let Some(Entry { gate, .. }) = self.entries.get_mut(index) else {
-            return index;
+        let id = self.open(cluster);
+        let Some(Entry { gate, .. }) = find(&mut self.entries, id) else {
+            return id;
         };
         gate.freshen(now);
-        if gate.may_queue() && !self.queueing.contains(&index) {
-            self.queueing.push(index);
+        if gate.may_queue() && !self.queueing.contains(&id) {
+            self.queueing.push(id);
             let make = || self.store.host.doorbell(self.worker);
             gate.doorbell = *self.doorbell.get_or_insert_with(make);
         }
-        index
+        id
     }
 
     fn open(&mut self, cluster: Vec<u8>) -> usize {
-        if let Some(index) = self.by_cluster.get(&cluster) {
-            return *index;
+        if let Some(id) = self.by_cluster.get(&cluster) {
+            return *id;
         }
-        let name = String::from_utf8_lossy(&cluster).into_owned();
         // A dynamic forward proxy makes a cluster for every host that its clients name.
-        let limit = if name.is_empty() { usize::MAX } else { MAX_GATES };
-        let remember = self.by_cluster.len() < limit.saturating_mul(2);
-        let index = if remember && self.store.add_name(&GATES, &name, limit) || name.is_empty() {
-            self.entries.push(Entry {
-                gate: Box::new(WorkerGate::new(&self.store, &name, self.worker, &self.config)),
-                fingerprint: fingerprint(&name),
-                cluster: name,
-                reminded: -Seconds::INFINITY,
-            });
-            self.entries.len() - 1
-        } else {
-            self.store.telemetry.fault(Fault::TooManyClusters, "");
-            self.open(Vec::new())
+        let remember = self.by_cluster.len() < 2 * MAX_GATES || cluster.is_empty();
+        let listing = match cluster.is_empty() {
+            true => Some(gate_list::shared(&self.store)),
+            false if remember => gate_list::add(&self.store, &String::from_utf8_lossy(&cluster)),
+            false => None,
+        };
+        let id = match listing {
+            Some(listing) => self.add_entry(listing),
+            None => {
+                self.store.telemetry.fault(Fault::TooManyClusters, "");
+                self.open(Vec::new())
+            }
         };
         if remember {
-            self.by_cluster.insert(cluster, index);
+            self.by_cluster.insert(cluster, id);
         }
-        index
+        id
     }
 
-    pub fn get(&mut self, index: usize) -> Option<&mut WorkerGate> {
-        self.named(index).map(|(gate, _)| gate)
+    fn add_entry(&mut self, listing: Listing) -> usize {
+        self.last_id += 1;
+        // An earlier entry for the same gate may still be reporting its last requests.
+        let reporter = self.worker.wrapping_add(self.last_id as u64);
+        self.entries.push(Entry {
+            id: self.last_id,
+            gate: Box::new(WorkerGate::new(&self.store, listing.name(), reporter, &self.config)),
+            fingerprint: fingerprint(&listing.cluster),
+            listing,
+            reminded: -Seconds::INFINITY,
+        });
+        self.last_id
+    }
+
+    pub fn get(&mut self, id: usize) -> Option<&mut WorkerGate> {
+        self.named(id).map(|(gate, _)| gate)
     }
 
     /// The gate with its cluster's name.
-    pub fn named(&mut self, index: usize) -> Option<(&mut WorkerGate, &str)> {
-        self.entries.get_mut(index).map(|entry| (&mut *entry.gate, entry.cluster.as_str()))
+    pub fn named(&mut self, id: usize) -> Option<(&mut WorkerGate, &str)> {
+        find(&mut self.entries, id).map(|entry| (&mut *entry.gate, entry.listing.cluster.as_str()))
     }
 
     fn that_queue(&self) -> impl Iterator<Item = &WorkerGate> {
-        self.queueing.iter().filter_map(|index| Some(&*self.entries.get(*index)?.gate))
+        self.queueing
+            .iter()
+            .filter_map(|id| Some(&*self.entries.get(position(&self.entries, *id)?)?.gate))
     }
 
     pub fn is_queueing(&self) -> bool {
@@ -117,8 +145,8 @@ impl Gates {
     /// The waiting requests whose wait is over, each with its queue.
     pub fn serve(&mut self, now: Seconds) -> Vec<(Ticket, Verdict, usize)> {
         let mut left = Vec::new();
-        self.queueing.retain(|index| {
-            let Some(Entry { gate, .. }) = self.entries.get_mut(*index) else {
+        self.queueing.retain(|id| {
+            let Some(Entry { gate, .. }) = find(&mut self.entries, *id) else {
                 return false;
             };
             if gate.is_queueing() {
@@ -146,18 +174,31 @@ impl Gates {
                 entry.reminded = -Seconds::INFINITY;
             }
         }
-        if !woken.is_empty() && now - self.relisted >= REMIND_EVERY {
-            self.relisted = now;
-            self.relist();
+        let period = if woken.is_empty() { READ_LIST_WHEN_IDLE } else { REMIND_EVERY };
+        if !self.entries.is_empty() && now - self.list_read >= period {
+            self.list_read = now;
+            self.follow_list();
         }
         busy
     }
 
-    /// A list of gates that was lost would leave the next controller none to govern.
-    fn relist(&self) {
-        let listed: HashSet<u64> = self.store.names(&GATES).iter().map(fingerprint).collect();
-        for entry in self.entries.iter().filter(|entry| !listed.contains(&entry.fingerprint)) {
-            self.store.add_name(&GATES, &entry.cluster, MAX_GATES + 1);
-        }
+    /// Drops the gates that the leader has released, and lists again any that is still in use.
+    fn follow_list(&mut self) {
+        let listed: HashSet<Listing> = gate_list::read(&self.store).into_iter().collect();
+        let has_room = listed.len() < MAX_GATES;
+        let mut current = HashSet::new();
+        self.entries.retain(|Entry { id, gate, listing, .. }| {
+            let in_use = gate.is_unsettled() || gate.is_queueing();
+            let relisted =
+                || gate_list::add(&self.store, &listing.cluster).as_ref() == Some(listing);
+            let is_current = listed.contains(listing) || in_use && relisted();
+            current.extend(is_current.then_some(*id));
+            is_current || in_use
+        });
+        let shared = self.by_cluster.get(&[][..]).copied();
+        self.by_cluster.retain(|cluster, id| {
+            let may_move_out = has_room && Some(*id) == shared && !cluster.is_empty();
+            current.contains(id) && !may_move_out
+        });
     }
 }

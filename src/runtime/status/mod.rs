@@ -4,8 +4,8 @@ mod view;
 
 pub use view::*;
 
+use crate::admit::gate::Gate;
 use crate::admit::gate::limits::Published;
-use crate::admit::gate::{GATES, Gate};
 use crate::config::Fleet;
 use crate::fleet::View;
 use crate::host::{Host, Seconds};
@@ -13,7 +13,8 @@ use crate::measure::heavy::{self, By, Hitter, RANKED};
 use crate::policy::journal::rounded;
 use crate::request::digest::Digest;
 use crate::runtime::checkpoint::{self, Checkpoint};
-use crate::runtime::election::{self, Election};
+use crate::runtime::election::{Election, PublicConfig};
+use crate::runtime::gate_list::{self, Listing};
 use crate::runtime::registry;
 use crate::store::Store;
 use crate::telemetry::cluster_label;
@@ -52,7 +53,8 @@ fn limiter(store: &Store, name: String, now: Seconds) -> Option<LimiterStatus> {
         };
         by.top(&ranking.first, RANKED).iter().map(client).collect()
     };
-    let config = election::Published::read(store).unwrap_or_default().config;
+    let config = PublicConfig::read(store).unwrap_or_default().config;
+    let gates = gate_list::read(store);
     Some(LimiterStatus {
         name,
         shadow: config.shadow,
@@ -61,14 +63,10 @@ fn limiter(store: &Store, name: String, now: Seconds) -> Option<LimiterStatus> {
             run_by: if lease.is_service() { "service" } else { "filter" }.into(),
             age: rounded((now - lease.renewed).max(0.0)),
         },
-        upstreams: store
-            .names(&GATES)
-            .iter()
-            .map(|cluster| upstream(store, cluster, now))
-            .collect(),
+        upstreams: gates.iter().map(|gate| upstream(store, gate, now)).collect(),
         heaviest: ranked(By::Time),
         most_rejected: ranked(By::Rejections),
-        endpoints: endpoints(store, now),
+        endpoints: endpoints(store, &gates, now),
     })
 }
 
@@ -88,12 +86,14 @@ fn published(store: &Store, cluster: &str, now: Seconds) -> Option<Published> {
     Published::read(store, &Published::key(store, cluster), seconds(now))
 }
 
-fn endpoints(store: &Store, now: Seconds) -> Vec<EndpointStatus> {
+fn endpoints(store: &Store, gates: &[Listing], now: Seconds) -> Vec<EndpointStatus> {
     let ranking = heavy::ranking(store, &heavy::ENDPOINTS, seconds(now));
     let endpoint = |hitter: &Hitter| {
-        let published = published(store, &hitter.source(), now);
+        let cluster = hitter.source();
+        let gate = gates.iter().find(|gate| gate.cluster == cluster);
+        let published = gate.and_then(|gate| published(store, gate.name(), now));
         EndpointStatus {
-            cluster: cluster_label(&hitter.source()),
+            cluster: cluster_label(&cluster),
             template: hitter.key().unwrap_or_default(),
             bounded: published.is_some_and(|it| it.profile(hitter.id as u32).bound().is_some()),
             requests: rounded(hitter.requests.per(ranking.head.span).0),
@@ -104,10 +104,10 @@ fn endpoints(store: &Store, now: Seconds) -> Vec<EndpointStatus> {
     By::Time.top(&ranking.first, 2 * RANKED).iter().map(endpoint).collect()
 }
 
-fn upstream(store: &Store, cluster: &str, now: Seconds) -> UpstreamStatus {
-    let Checkpoint { head: summary, .. } = store.read(&checkpoint::key(store, cluster));
-    let limits = published(store, cluster, now).map(|published| published.limits);
-    let queued = Gate::queued(store, cluster, seconds(now));
+fn upstream(store: &Store, gate: &Listing, now: Seconds) -> UpstreamStatus {
+    let Checkpoint { head: summary, .. } = store.read(&checkpoint::key(store, gate.name()));
+    let limits = published(store, gate.name(), now).map(|published| published.limits);
+    let queued = Gate::queued(store, gate.name(), seconds(now));
     let changes = summary.journal.0.iter().filter(|change| change.at.0 > 0.0);
     let changes = changes.map(|change| ChangeStatus {
         ago: rounded((now - change.at.0).max(0.0)),
@@ -116,7 +116,7 @@ fn upstream(store: &Store, cluster: &str, now: Seconds) -> UpstreamStatus {
         reason: change.cause.to_string(),
     });
     UpstreamStatus {
-        cluster: cluster_label(cluster),
+        cluster: cluster_label(&gate.cluster),
         state: summary.condition().into(),
         unrelieved: summary.unrelieved().map(Into::into),
         ceiling: finite(summary.own_ceiling.0).filter(|_| summary.stamp.0 > 0.0),

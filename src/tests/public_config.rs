@@ -2,7 +2,7 @@
 
 use crate::config::Config;
 use crate::request::digest::{Secret, fingerprint};
-use crate::runtime::election::Published;
+use crate::runtime::election::PublicConfig;
 use crate::testing::{ANN, ID, Proxy, test};
 use serde_json::json;
 
@@ -27,7 +27,7 @@ fn nothing_that_can_be_a_secret_is_stored() {
 
 fn encoded(text: &str) -> Vec<u8> {
     let config = Config::parse(text.as_bytes()).unwrap();
-    Published::encode(&config, text.as_bytes(), Secret::new(b"secret")).unwrap()
+    PublicConfig::encode(&config, text.as_bytes(), Secret::new(b"secret")).unwrap()
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn the_controllers_sections_arrive_whole_however_the_text_was_saved() {
     });
     let saved = format!("\u{feff}{full:#}\n").replace('\n', "\r\n");
     for text in [&full.to_string(), &saved, "", " \n", r#"{"\u0073hadow": true}"#] {
-        let published = Published::decode(&encoded(text)).unwrap();
+        let published = PublicConfig::decode(&encoded(text)).unwrap();
         assert_eq!(published.config, Config::parse(text.as_bytes()).unwrap());
     }
 }
@@ -64,8 +64,8 @@ fn the_service_leaves_the_lease_to_filters_of_another_release() {
         proxy.run(1.0);
         proxy.roots.clear();
         let store = crate::store::Store::new(proxy.host.clone(), "api");
-        let [old, new] = [fingerprint(Published::read_text(&store)), fingerprint(&text)];
-        Published::write_text(&store, text.as_bytes());
+        let [old, new] = [fingerprint(PublicConfig::read_text(&store)), fingerprint(&text)];
+        PublicConfig::write_text(&store, text.as_bytes());
         for (value, _) in proxy.host.data.borrow_mut().values_mut() {
             let ids = value.chunks_exact_mut(8).filter(|word| **word == old.to_le_bytes());
             ids.for_each(|id| id.copy_from_slice(&new.to_le_bytes()));

@@ -28,7 +28,7 @@ struct Envelope<'a> {
 }
 
 #[derive(Default)]
-pub struct Published {
+pub struct PublicConfig {
     /// Sections other than [`SECTIONS`] may be missing.
     pub config: Config,
     /// Whether the limiter tells clients apart.
@@ -37,7 +37,7 @@ pub struct Published {
     pub by_this_release: bool,
 }
 
-impl Published {
+impl PublicConfig {
     /// What to publish for `config`, which was parsed from `text`.
     pub fn encode(config: &Config, text: &[u8], secret: Secret) -> serde_json::Result<Vec<u8>> {
         let json = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
