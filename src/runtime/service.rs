@@ -33,7 +33,7 @@ impl Service {
         if busy { tick::BUSY } else { tick::CONTROLLING }
     }
 
-    /// Keeps one controller for each limiter that is listed.
+    /// Keeps one controller for each limiter that is listed, or that it leads while the list is lost.
     fn follow_registry(&mut self) {
         let mut known: HashMap<_, _> = self.controllers.drain(..).collect();
         for name in registry::names(&self.host) {
@@ -41,6 +41,7 @@ impl Service {
             let controller = known.remove(&name).unwrap_or_else(new);
             self.controllers.push((name, controller));
         }
+        self.controllers.extend(known.into_iter().filter(|(_, it)| it.holds_lease()));
     }
 
     /// Hands the reply to a call to the controller that made it.

@@ -6,9 +6,9 @@ mod fairness;
 #[cfg(not(target_arch = "wasm32"))]
 mod layers;
 mod layout;
-mod leases;
 mod lost_workers;
 mod plans;
+mod prepaid;
 mod public_config;
 mod queue;
 mod quotas;

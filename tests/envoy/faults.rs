@@ -96,8 +96,16 @@ async fn damaged_and_newer_records_are_reported_and_replaced() -> Result<()> {
     let check = async |(name, bytes, fault, logged)| {
         let limiter = proxy.limiter(name).await?;
         carries_on(&limiter).await?;
-        for record in ["clients/", "gate/upstream", "state/upstream", "gates/", "config/", "board/"]
-        {
+        for record in [
+            "clients/",
+            "gate/upstream",
+            "state/upstream",
+            "limits/upstream",
+            "samples/upstream",
+            "gates/",
+            "config/",
+            "board/",
+        ] {
             saboteur::write(&proxy, &format!("{name}/{record}"), bytes).await?;
             carries_on(&limiter).await?;
         }

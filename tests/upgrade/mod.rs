@@ -54,7 +54,7 @@ impl Host {
     ) -> Result<Self> {
         let in_fleet = store.is_some();
         let role = |release: Release, role| release.plugin(&json!({"role": role}), in_fleet);
-        let mut setup = Setup::viewed_by(role(release, STATUS))?
+        let mut setup = Setup::viewed_by(role(New, STATUS))?
             .edit(|envoy| envoy.service(role(Old, "controller").name("controller")));
         if let Some(store) = store {
             let cluster = redis_cluster(store.address())?;
