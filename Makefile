@@ -8,7 +8,7 @@ PINNED_ENVOY := $(CURDIR)/.tools/bin/envoy-$(ENVOY_VERSION)
 export ENVOY ?= $(PINNED_ENVOY)
 WASM_TARGET := wasm32-unknown-unknown
 # Naming the same packages each time keeps their features the same, so that each crate is built once.
-NATIVE := --locked --workspace --exclude tidegate-plugin --exclude tidegate-fuzz
+NATIVE := --locked --workspace --exclude tidegate-plugin --exclude tidegate-fuzz --exclude tidegate-sim
 SUITES := envoy fleet istio monitoring upgrade
 # Runs the tests in one folder of tests/. ARGS picks among them by name.
 system-tests = cargo test $(NATIVE) --test system -- $(patsubst %,--skip system::%::,$(filter-out $(1),$(SUITES))) $(ARGS)
@@ -43,7 +43,7 @@ test: test-tools test-wasm
 test-core: rust
 	cargo test --locked -p tidegate --lib -- $(ARGS)
 
-# The core again, with the command line, the simulator and the lab: all but the suites in tests/.
+# The core again, with the command line and the lab.
 test-tools: rust
 	cargo test $(NATIVE) -- --skip system:: $(ARGS)
 

@@ -7,7 +7,7 @@
 //! That config is in the VM's memory, so an update that also brings a new module or environment
 //! cannot reach it. Envoy is then told after all, if it can still keep the running plugin.
 
-use super::election::{Election, Published};
+use super::election::{Election, PublicConfig};
 use super::naming;
 use crate::config::Config;
 use crate::host::{Host, MetricId, Seconds};
@@ -59,7 +59,7 @@ impl Plugin {
         match shared.read_bytes(&shared.key(&VM_OF_PLUGIN, self.name.as_bytes())) {
             // The first release left no mark.
             mark if mark.is_empty() => {
-                Published::read(limiter).is_some_and(|it| !it.by_this_release)
+                PublicConfig::read(limiter).is_some_and(|it| !it.by_this_release)
             }
             mark => mark != self.vm_mark(),
         }

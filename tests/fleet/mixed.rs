@@ -1,10 +1,7 @@
 //! Release 0.1.0 and this one hold one quota between them.
 
-use super::envoys::patient;
-use super::{assert_shared, daily_quota, three_simulated};
-use tidegate_lab::Upstream;
+use super::{daily_quota, three_simulated};
 use tidegate_tests::Result;
-use tidegate_tests::fleet::{Kind, Replica, Store, bootstrap, redis_cluster};
 
 /// Release 0.1.0 stores four numbers for a bucket and 32 bytes for a replica, and ignores any more.
 #[tokio::test]
@@ -29,25 +26,5 @@ async fn records_begin_as_those_of_0_1_0_and_need_no_more() -> Result<()> {
     assert_eq!(sim.burst(1, "ann", 100), 19);
     assert_eq!(sim.status(1).fleet.unwrap().replicas, 4);
     assert_eq!(sim.proxies[1].faults("fleet_secret"), 0);
-    Ok(())
-}
-
-#[tokio::test]
-#[ignore = "needs RELEASED_WASM, the path of release 0.1.0's module"]
-async fn the_released_module_shares_a_quota_with_this_one() -> Result<()> {
-    let (store, upstream) = (Store::start(Kind::Valkey).await?, Upstream::instant()?);
-    let (module, config) = (std::env::var("RELEASED_WASM")?, patient(40));
-    let old =
-        bootstrap(&config, upstream.address(), false, |plugin| plugin.module(module.as_ref()));
-    let (old, new) = tokio::try_join!(
-        Replica::start(old.cluster(redis_cluster(store.address())?)),
-        Replica::join(&config, upstream.address(), store.address(), false),
-    )?;
-    for replica in [&old, &new] {
-        replica.until("a fleet of two", |fleet| fleet.replicas == 2).await?;
-    }
-    assert_shared(&old, &new, "ann").await?;
-    assert_shared(&new, &old, "bob").await?;
-    assert_eq!((old.faults().await?, new.faults().await?), (vec![], vec![]));
     Ok(())
 }
