@@ -34,7 +34,7 @@ pub fn duration(seconds: f64) -> String {
 }
 
 pub fn rate(rate: Rate) -> String {
-    let period = duration(rate.period_seconds);
+    let period = duration(rate.period.0);
     let period = match period.as_str() {
         "1s" => "s",
         "1m" => "min",

@@ -1,6 +1,7 @@
 //! The ceiling, how it adapts, and the queue in front of it.
 
 use super::{Duration, Rate, rendered};
+use crate::units::{Seconds, TokenRate, Tokens, seconds, tokens};
 
 section! {
     Ceiling {
@@ -42,31 +43,31 @@ choice! {
 
 impl Ceiling {
     /// The starting rate; infinite when there is none.
-    pub fn start(&self) -> f64 {
+    pub fn start(&self) -> TokenRate {
         self.rate.map_or(self.max(), Rate::per_second)
     }
 
-    pub fn min(&self) -> f64 {
-        self.min.map_or(self.start().min(1.0), Rate::per_second)
+    pub fn min(&self) -> TokenRate {
+        self.min.map_or(self.start().min(TokenRate::new(1.0)), Rate::per_second)
     }
 
-    pub fn max(&self) -> f64 {
-        self.max.map_or(f64::INFINITY, Rate::per_second)
+    pub fn max(&self) -> TokenRate {
+        self.max.map_or(TokenRate::INFINITY, Rate::per_second)
     }
 
-    pub fn bound(&self, rate: f64) -> f64 {
-        rate.min(self.max()).max(self.min())
+    pub fn bound(&self, rate: TokenRate) -> TokenRate {
+        rate.within(self.min(), self.max())
     }
 
     /// The burst that goes with `rate`: it scales with the ceiling.
-    pub fn burst_at(&self, rate: f64) -> f64 {
+    pub fn burst_at(&self, rate: TokenRate) -> Tokens {
         match (self.rate.or(self.max), self.burst) {
             (Some(start), burst) => {
-                let burst = burst.map_or(start.default_burst(), |burst| burst as f64);
-                (burst * (rate / start.per_second())).max(1.0)
+                let burst = burst.map_or(start.default_burst(), |burst| tokens(burst as f64));
+                (burst * (rate / start.per_second())).max(tokens(1.0))
             }
-            (None, Some(burst)) => burst as f64,
-            (None, None) => rate.max(1.0),
+            (None, Some(burst)) => tokens(burst as f64),
+            (None, None) => (rate * seconds(1.0)).max(tokens(1.0)),
         }
     }
 }
@@ -115,9 +116,9 @@ choice! {
 }
 
 impl Adapt {
-    /// The latency in seconds above which a response is slow.
-    pub fn slow_after(&self) -> f64 {
-        self.latency_p95.map_or(0.3, Duration::seconds)
+    /// The latency above which a response is slow.
+    pub fn slow_after(&self) -> Seconds {
+        self.latency_p95.map_or(seconds(0.3), Duration::seconds)
     }
 
     pub fn error_rate(&self) -> f64 {
@@ -128,9 +129,9 @@ impl Adapt {
         self.saturation.unwrap_or(0.85)
     }
 
-    /// `step`'s interval in seconds.
-    pub fn interval(&self) -> f64 {
-        self.interval.map_or(10.0, Duration::seconds)
+    /// `step`'s interval.
+    pub fn interval(&self) -> Seconds {
+        self.interval.map_or(seconds(10.0), Duration::seconds)
     }
 }
 
@@ -161,8 +162,7 @@ impl Queue {
         self.max_length.unwrap_or(100)
     }
 
-    /// In seconds.
-    pub fn max_wait(&self) -> f64 {
-        self.max_wait.map_or(0.5, Duration::seconds)
+    pub fn max_wait(&self) -> Seconds {
+        self.max_wait.map_or(seconds(0.5), Duration::seconds)
     }
 }

@@ -1,6 +1,7 @@
 //! Who a client is, and the terms it gets.
 
 use super::{List, Map, Rate, rendered};
+use crate::units::{Tokens, tokens};
 
 /// What a client may use. A field left out is inherited: override, then plan, then `client`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -71,10 +72,11 @@ impl Terms<'_> {
     }
 
     /// Each bucket's rate and size: that of `rate` and `burst`, then the windows.
-    pub fn buckets(&self) -> impl Iterator<Item = (Rate, f64)> {
+    pub fn buckets(&self) -> impl Iterator<Item = (Rate, Tokens)> {
         let sized = |rate: &Rate| (*rate, rate.default_burst());
         let main = self.rate.as_ref().map(sized);
-        let main = main.map(|(rate, size)| (rate, self.burst.map_or(size, |burst| burst as f64)));
+        let main =
+            main.map(|(rate, size)| (rate, self.burst.map_or(size, |burst| tokens(burst as f64))));
         main.into_iter().chain(self.windows.unwrap_or_default().iter().map(sized))
     }
 

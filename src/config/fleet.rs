@@ -1,6 +1,7 @@
 //! Sharing limits between proxies.
 
 use super::{Duration, rendered};
+use crate::units::{Seconds, seconds};
 
 section! {
     Fleet {
@@ -19,8 +20,7 @@ impl Fleet {
         self.replicas.unwrap_or(1)
     }
 
-    /// In seconds.
-    pub fn timeout(&self) -> f64 {
-        self.timeout.map_or(0.5, Duration::seconds)
+    pub fn timeout(&self) -> Seconds {
+        self.timeout.map_or(seconds(0.5), Duration::seconds)
     }
 }

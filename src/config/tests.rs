@@ -11,7 +11,10 @@ fn a_bom_and_crlf_change_nothing() {
     let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     let config = Config::parse(saved.as_bytes()).unwrap();
     assert_eq!(config, Config::parse(clean.as_bytes()).unwrap());
-    assert_eq!(config.client.rate, Some(Rate { count: 100.0, period_seconds: 60.0 }));
+    assert_eq!(
+        config.client.rate,
+        Some(Rate { count: 100.0, period: crate::units::seconds(60.0) })
+    );
 }
 
 #[test]
@@ -24,7 +27,11 @@ fn rates_are_numbers_or_counts_per_period() {
         ("\"86400/day\"", 1.0),
     ];
     for (text, per_second) in cases {
-        assert_eq!(serde_json::from_str::<Rate>(text).unwrap().per_second(), per_second, "{text}");
+        assert_eq!(
+            serde_json::from_str::<Rate>(text).unwrap().per_second().0,
+            per_second,
+            "{text}"
+        );
     }
     for text in ["0", "-1", "1e10", "\"1,000/h\"", "\"5/0s\"", "\"5/\"", "\"fast\"", "true"] {
         assert!(serde_json::from_str::<Rate>(text).is_err(), "{text}");

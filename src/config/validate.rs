@@ -80,7 +80,7 @@ pub fn config(config: &Config) -> Checked {
     adapt(&config.adapt)?;
     if let Some(queue) = &config.queue {
         within(queue.max_length.map(f64::from), 1.0, 1000.0, "queue", "max_length")?;
-        within(queue.max_wait.map(Duration::seconds), 0.01, 60.0, "queue", "max_wait")?;
+        within(queue.max_wait.map(|it| it.seconds().0), 0.01, 60.0, "queue", "max_wait")?;
     }
     rejection(&config.response.quota, "response.quota")?;
     rejection(&config.response.capacity, "response.capacity")?;
@@ -94,7 +94,7 @@ pub fn config(config: &Config) -> Checked {
             "must name the cluster that reaches Redis",
         )?;
         within(fleet.replicas.map(f64::from), 1.0, 10_000.0, "fleet", "replicas")?;
-        within(fleet.timeout.map(Duration::seconds), 0.05, 5.0, "fleet", "timeout")
+        within(fleet.timeout.map(|it| it.seconds().0), 0.05, 5.0, "fleet", "timeout")
     })
 }
 
@@ -142,8 +142,7 @@ fn terms(own: Terms, inherited: Terms, at: &str) -> Checked {
     within(own.weight, 0.001, 1000.0, at, "weight")?;
     let windows = own.windows.unwrap_or_default();
     at_most(windows.len(), MAX_WINDOWS, at, "windows")?;
-    let repeats =
-        |w: &Rate| windows.iter().filter(|o| o.period_seconds == w.period_seconds).count();
+    let repeats = |w: &Rate| windows.iter().filter(|o| o.period == w.period).count();
     require(
         windows.iter().all(|w| repeats(w) == 1),
         at,
@@ -325,7 +324,7 @@ fn rules(config: &Config) -> Checked {
         let inherited = if own_quota { Terms::default() } else { config.client.terms() };
         terms(rule.terms(), inherited, &at)?;
         let quota = rule.terms().over(inherited);
-        let bursts = quota.buckets().map(|(_, burst)| burst);
+        let bursts = quota.buckets().map(|(_, burst)| burst.0);
         let most = bursts.filter(|burst| *burst > 0.0).fold(1e6, f64::min);
         let affordable = rule.cost.is_none_or(|cost| cost >= 1 && f64::from(cost) <= most);
         require(
@@ -356,7 +355,7 @@ fn ceiling(ceiling: &Ceiling, in_fleet: bool) -> Checked {
 fn adapt(adapt: &Adapt) -> Checked {
     within(adapt.error_rate, 0.0, 1.0, "adapt", "error_rate")?;
     within(adapt.saturation, 0.01, 100.0, "adapt", "saturation")?;
-    within(adapt.interval.map(Duration::seconds), 0.1, 3600.0, "adapt", "interval")?;
+    within(adapt.interval.map(|it| it.seconds().0), 0.1, 3600.0, "adapt", "interval")?;
     within(adapt.tighten, 0.01, 0.999, "adapt", "tighten")?;
     within(adapt.relax, 1.0, 10.0, "adapt", "relax")?;
     within(adapt.healthy_intervals.map(f64::from), 1.0, 1e6, "adapt", "healthy_intervals")?;

@@ -1,5 +1,6 @@
 //! Values with a syntax of their own: rates, durations, lists and maps.
 
+use crate::units::{Seconds, TokenRate, Tokens, seconds, tokens};
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 use std::fmt;
 use std::marker::PhantomData;
@@ -8,21 +9,21 @@ use std::marker::PhantomData;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rate {
     pub count: f64,
-    pub period_seconds: f64,
+    pub period: Seconds,
 }
 
 impl Rate {
-    pub fn per_second(self) -> f64 {
-        self.count / self.period_seconds
+    pub fn per_second(self) -> TokenRate {
+        tokens(self.count).per(self.period)
     }
 
-    pub fn default_burst(self) -> f64 {
-        self.count.ceil()
+    pub fn default_burst(self) -> Tokens {
+        tokens(self.count.ceil())
     }
 
-    fn checked(count: f64, period_seconds: f64) -> Option<Self> {
-        let rate = Self { count, period_seconds };
-        ((1e-9..=1e9).contains(&rate.per_second()) && count <= 1e12).then_some(rate)
+    fn checked(count: f64, period: Seconds) -> Option<Self> {
+        let rate = Self { count, period };
+        ((1e-9..=1e9).contains(&rate.per_second().0) && count <= 1e12).then_some(rate)
     }
 
     fn from_text(text: &str) -> Option<Self> {
@@ -30,7 +31,7 @@ impl Rate {
         let period = period.trim();
         let implied = if period.starts_with(|c: char| c.is_ascii_digit()) { "" } else { "1" };
         let period = humantime::parse_duration(&format!("{implied}{period}")).ok()?;
-        Self::checked(serde_json::from_str(count).ok()?, period.as_secs_f64())
+        Self::checked(serde_json::from_str(count).ok()?, seconds(period.as_secs_f64()))
     }
 }
 
@@ -43,7 +44,7 @@ impl<'de> Deserialize<'de> for Rate {
                 f.write_str(r#"requests per second, above 0 and up to 1e9, or text like "100/min""#)
             }
             fn visit_f64<E: de::Error>(self, count: f64) -> Result<Rate, E> {
-                Rate::checked(count, 1.0)
+                Rate::checked(count, seconds(1.0))
                     .ok_or_else(|| E::invalid_value(de::Unexpected::Float(count), &self))
             }
             fn visit_u64<E: de::Error>(self, count: u64) -> Result<Rate, E> {
@@ -63,8 +64,8 @@ impl<'de> Deserialize<'de> for Rate {
 pub struct Duration(pub std::time::Duration);
 
 impl Duration {
-    pub fn seconds(self) -> f64 {
-        self.0.as_secs_f64()
+    pub fn seconds(self) -> Seconds {
+        seconds(self.0.as_secs_f64())
     }
 }
 
@@ -79,7 +80,7 @@ impl<'de> Deserialize<'de> for Duration {
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Duration, E> {
                 let parsed = humantime::parse_duration(text).ok().map(Duration);
                 parsed
-                    .filter(|duration| (0.001..=86_400.0).contains(&duration.seconds()))
+                    .filter(|duration| (0.001..=86_400.0).contains(&duration.seconds().0))
                     .ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
             }
         }

@@ -15,6 +15,7 @@
 use super::outbox::Spend;
 use crate::admit::quota::{Debt, Table, markup_scope, overdraft};
 use crate::host::Seconds;
+use crate::units::{TokenRate, seconds, tokens};
 use bytemuck::{Pod, Zeroable};
 
 /// Spending normally reaches Redis within this time.
@@ -186,7 +187,9 @@ impl Account {
                 / (self.fleet_usage + PRIOR);
             let markup = 1.0 / ((1.0 - EVEN_PART) * share + EVEN_PART / replicas);
             let scope = markup_scope(self.unsent.scope);
-            table.edit(now, self.unsent.client, |client| client.set_value(scope, markup, FORGET));
+            table.edit(seconds(now), self.unsent.client, |client| {
+                client.set_value(scope, markup, seconds(FORGET))
+            });
         }
     }
 
@@ -224,7 +227,11 @@ impl Account {
             scope: taken.scope,
             rate: taken.rate,
             burst: if has_terms { taken.burst } else { self.least_burst },
-            most: if has_terms { taken.burst + overdraft(taken.rate, taken.burst) } else { 0.0 },
+            most: if has_terms {
+                taken.burst + overdraft(TokenRate::new(taken.rate.into()), tokens(taken.burst)).0
+            } else {
+                0.0
+            },
             spent: (taken.spent - repaid).max(0.0),
             known: if known > 0.0 { known } else { f64::NEG_INFINITY },
         }
@@ -265,9 +272,11 @@ impl Account {
         self.unsent.owed = self.unsent.owed.min(most);
         self.check(fleet_owed, now);
         if fleet_owed > self.local_owed(now) || taken.guessed > 0.0 || too_high {
-            table.edit(now, client, |client| {
-                let certain = client.owed(scope, rate, Seconds::INFINITY) - taken.guessed;
-                client.set_owed(scope, rate, certain.min(most).max(fleet_owed));
+            let rate = TokenRate::new(rate.into());
+            table.edit(seconds(now), client, |client| {
+                let certain =
+                    client.owed(scope, rate, seconds(Seconds::INFINITY)).0 - taken.guessed;
+                client.set_owed(scope, rate, tokens(certain.min(most).max(fleet_owed)));
             });
         }
     }

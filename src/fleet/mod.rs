@@ -129,7 +129,7 @@ impl Link {
             self.ledger.sweep(now);
         }
         let waited = now - self.sent;
-        if self.call.is_some() && waited > self.fleet.timeout() + CALL_LOST {
+        if self.call.is_some() && waited > self.fleet.timeout().0 + CALL_LOST {
             self.receive(&[], now);
         }
         self.roster.divide(&self.fleet, &self.view, ceilings, now);
@@ -173,7 +173,7 @@ impl Link {
             authority: self.authority.clone(),
             path: "/".into(),
             body: pipeline.finish(),
-            timeout: self.fleet.timeout(),
+            timeout: self.fleet.timeout().0,
         });
         if self.call.is_none() {
             self.receive(&[], now);

@@ -93,13 +93,13 @@ impl Reporter {
 
     pub fn record(&mut self, client: ClientId, windows: &[Window], spent: f64, now: Seconds) {
         for window in windows {
-            let spent = spent.min(window.burst);
+            let spent = spent.min(window.burst.0);
             let spend = Spend {
                 client,
                 scope: window.scope,
-                rate: window.rate,
-                burst: window.burst,
-                owed: window.owed,
+                rate: window.rate.0 as f32,
+                burst: window.burst.0,
+                owed: window.owed.0,
                 spent,
                 guessed: spent * (window.markup - 1.0),
                 since: now,

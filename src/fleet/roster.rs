@@ -58,7 +58,8 @@ impl Roster {
         now: Seconds,
     ) {
         let prefix = &self.prefix;
-        let lapse = IDLE_PERIOD + 0.3 + config.fleet.as_ref().map_or(0.0, Fleet::timeout);
+        let lapse =
+            IDLE_PERIOD + 0.3 + config.fleet.as_ref().map_or(0.0, |fleet| fleet.timeout().0);
         let mut keys = vec![format!("{prefix}cap"), format!("{prefix}replicas")];
         let mut argument =
             [bytes_of(&view.replica), bytes_of(&[lapse, secret_mark.into(), 0.0, 0.0])].concat();

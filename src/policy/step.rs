@@ -40,7 +40,7 @@ impl Policy for Step {
         rate: TokenRate,
         seen: &Observation,
     ) -> Option<(TokenRate, Cause)> {
-        let (adapt, length) = (&config.adapt, seconds(config.adapt.interval()));
+        let (adapt, length) = (&config.adapt, config.adapt.interval());
         self.interval.add(seen);
         // With no ceiling the first cut starts from the interval's rate, which idleness would lower.
         if !rate.is_finite() && self.interval.traffic() == Tokens::ZERO && !self.report().pending {
@@ -103,7 +103,7 @@ impl Interval {
             (false, true) => own.error_rate()?,
             (false, false) => return None,
         };
-        let limit = seconds(adapt.slow_after());
+        let limit = adapt.slow_after();
         // A flush window reaches back 5 s, and counts a stream's whole length. The filter's own
         // outcomes are better where they cover the traffic.
         let covered = by_own && own.outcomes >= self.stats_completed * 0.9;

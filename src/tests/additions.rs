@@ -4,7 +4,8 @@ use crate::admit::terms::Classifier;
 use crate::config::Config;
 use crate::request::Request;
 use crate::request::digest::Secret;
-use crate::testing::{Fields, ID, Proxy, START, for_all, keyed, test, with_headers};
+use crate::testing::{Fields, ID, Proxy, for_all, keyed, test, with_headers};
+use crate::units::Seconds;
 use proptest::collection::vec;
 use proptest::prelude::{Strategy, any};
 use proptest::sample::select;
@@ -111,11 +112,11 @@ fn addition() -> impl Strategy<Value = Addition> {
 fn standing(config: &Value, fields: Fields) -> Option<(crate::config::Priority, f64)> {
     let config = Rc::new(Config::parse(config.to_string().as_bytes()).unwrap());
     let (classifier, proxy) =
-        (Classifier::new(config, Secret::new(b"secret"), START), Proxy::default());
+        (Classifier::new(config, Secret::new(b"secret"), Seconds::ZERO), Proxy::default());
     with_headers(fields, |headers| {
         let request = Request::new(headers, true, &*proxy.host);
         let class = classifier.classify(&request);
-        let treatment = classifier.treat(&request, &class, START);
+        let treatment = classifier.treat(&request, &class, Seconds::ZERO);
         (!class.exempt).then_some((treatment.priority, treatment.weight))
     })
 }

@@ -120,7 +120,7 @@ fn quota(terms: Terms) -> Option<String> {
     }
     let parts = terms.buckets().enumerate().map(|(index, (sustained, burst))| {
         match index == 0 && terms.rate.is_some() {
-            true => format!("{} in bursts of up to {burst}", rate(sustained)),
+            true => format!("{} in bursts of up to {}", rate(sustained), burst.0),
             false => rate(sustained),
         }
     });
@@ -195,10 +195,10 @@ fn capacity(config: &Config) -> Vec<String> {
         format!(
             "{} in bursts of up to {}",
             rate(start),
-            number(ceiling.burst_at(start.per_second()))
+            number(ceiling.burst_at(start.per_second()).0)
         )
     });
-    let floor = number(ceiling.min());
+    let floor = number(ceiling.min().0);
     let range = match ceiling.max {
         Some(max) => format!("stays between {floor}/s and {}", rate(max)),
         None => format!("stays at or above {floor}/s"),
@@ -215,7 +215,7 @@ fn capacity(config: &Config) -> Vec<String> {
         lines.push(adaptation(adapt));
     }
     lines.extend(config.queue.iter().map(|queue| {
-        let (length, wait) = (count(queue.max_length(), "request"), duration(queue.max_wait()));
+        let (length, wait) = (count(queue.max_length(), "request"), duration(queue.max_wait().0));
         format!("Up to {length} may wait up to {wait} for room under the ceiling.")
     }));
     lines
@@ -226,7 +226,7 @@ fn adaptation(adapt: &Adapt) -> String {
         if adapt.latency_p95.is_none() && adapt.policy == Policy::Auto {
             "latency well above normal".into()
         } else {
-            format!("p95 above {}", duration(adapt.slow_after()))
+            format!("p95 above {}", duration(adapt.slow_after().0))
         },
         format!("errors above {}", percent(adapt.error_rate())),
     ];
@@ -235,7 +235,7 @@ fn adaptation(adapt: &Adapt) -> String {
         format!("saturation above {limit} (read through the cluster `{admin}`)")
     }));
     let how = match adapt.policy {
-        Policy::Step => format!("takes a step every {}", duration(adapt.interval())),
+        Policy::Step => format!("takes a step every {}", duration(adapt.interval().0)),
         _ => "follows what the upstream can deliver".into(),
     };
     format!("The ceiling {how}. Trouble is {}.", signs.join(", or "))

@@ -88,7 +88,7 @@ fn cost(rule: &Rule, config: &Config) -> Option<String> {
     let cost = f64::from(rule.cost.filter(|cost| *cost > 1)?);
     let too_small = |terms: Terms| {
         let terms = terms.over(config.client.terms());
-        !terms.blocks() && terms.buckets().any(|(_, size)| size < cost)
+        !terms.blocks() && terms.buckets().any(|(_, size)| size.0 < cost)
     };
     let mut names = Vec::new();
     if rule.rate.is_none() && rule.windows.is_none() {
@@ -106,7 +106,7 @@ fn cost(rule: &Rule, config: &Config) -> Option<String> {
         names.extend(overrides.map(|(index, _)| format!("`overrides[{index}]`")).take(MOST_NAMED));
     }
     let ceiling = config.bounds();
-    names.extend((ceiling.burst_at(ceiling.start()) < cost).then(|| "`ceiling`".into()));
+    names.extend((ceiling.burst_at(ceiling.start()).0 < cost).then(|| "`ceiling`".into()));
     (!names.is_empty()).then(|| {
         format!(
             "rule `{}` has a cost of {cost}, above the burst of {}; there a request needs a full bucket and empties it",

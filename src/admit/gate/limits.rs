@@ -54,13 +54,13 @@ impl Limits {
         let smooth = config.queue.is_some() && ceiling.burst.is_none();
         let burst = match smooth || !rate.is_finite() {
             true => tokens(1.0) + rate * SMOOTH_BURST,
-            false => tokens(ceiling.burst_at(rate.0)),
+            false => ceiling.burst_at(rate),
         };
         Self { rate, burst, ..Self::zeroed() }
     }
 
     pub fn initial(config: &Config) -> Self {
-        Self::at_rate(config, TokenRate::new(config.bounds().start()))
+        Self::at_rate(config, config.bounds().start())
     }
 
     /// The sum of the bounds; infinite if there is none.

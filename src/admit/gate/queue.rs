@@ -61,7 +61,7 @@ impl Rules<'_> {
         match (self.bound(), self.smoothing) {
             (Some(bound), _) if bound.refuses == 0 => (bound.max_wait, bound.max_waiting, None),
             (_, Some(smoothing)) => {
-                let wait = Seconds::new(smoothing.max_wait());
+                let wait = smoothing.max_wait();
                 let in_time = (tokens + self.limits.rate * wait) / cost;
                 (wait, smoothing.max_length().min(in_time as u32), Some(Verdict::QueueFull))
             }

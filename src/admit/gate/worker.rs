@@ -81,7 +81,7 @@ impl WorkerGate {
             smoothing: config.queue.clone().filter(|_| !config.shadow),
             published: initial.into(),
             read: Seconds::ZERO,
-            flights: Flights::new(seconds(config.adapt.slow_after())),
+            flights: Flights::new(config.adapt.slow_after()),
             queues: Default::default(),
             clocks: Default::default(),
             prepaid: Tokens::ZERO,

@@ -4,6 +4,7 @@ use super::Table;
 use super::table::SETS;
 use crate::host::Seconds;
 use crate::request::digest::ClientId;
+use crate::units::seconds;
 
 pub struct Debt {
     pub client: ClientId,
@@ -24,6 +25,6 @@ impl Walk {
     pub fn next(&mut self, table: &mut Table, now: Seconds) -> Option<Vec<Debt>> {
         let set = Some(self.next_set).filter(|set| *set < SETS)?;
         self.next_set += 1;
-        Some(table.debts_in(set, now))
+        Some(table.debts_in(set, seconds(now)))
     }
 }

@@ -13,22 +13,22 @@ pub use slot::Client;
 pub use table::Table;
 
 use crate::config::{Rate, Terms};
-use crate::host::Seconds;
+use crate::units::{Seconds, TokenRate, Tokens, seconds, tokens};
 
 /// Absorbs rounding, so that a client who waits exactly as told is admitted.
-const ROUNDING: f64 = 1e-9;
+const ROUNDING: Tokens = tokens(1e-9);
 
 /// Requests in flight are counted under the epoch in which their worker last vouched for them.
 /// Only this epoch and the last count, so those of a trapped VM lapse.
-pub const EPOCH: Seconds = 5.0;
+pub const EPOCH: Seconds = seconds(5.0);
 
 /// A fleet's replicas together can overdraw a bucket. They pay back up to one more bucket or, if
 /// that is more, this much time's worth.
-const LONGEST_PAYBACK: Seconds = 10.0;
+const LONGEST_PAYBACK: Seconds = seconds(10.0);
 
 /// How far a fleet's bucket may be overdrawn.
-pub fn overdraft(rate: f32, burst: f64) -> f64 {
-    (burst - 1.0).max(f64::from(rate) * LONGEST_PAYBACK)
+pub fn overdraft(rate: TokenRate, burst: Tokens) -> Tokens {
+    (burst - tokens(1.0)).max(rate * LONGEST_PAYBACK)
 }
 
 pub fn epoch(now: Seconds) -> u32 {
@@ -50,30 +50,32 @@ pub fn markup_scope(bucket: u32) -> u32 {
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
     pub scope: u32,
-    pub rate: f32,
-    pub burst: f64,
+    /// As precisely as a slot stores it.
+    pub rate: TokenRate,
+    pub burst: Tokens,
     /// The period of one of `windows`; `None` for the bucket that `rate` and `burst` describe.
     pub period: Option<Seconds>,
     /// The tokens owed once the request was decided.
-    pub owed: f64,
+    pub owed: Tokens,
     /// What a token costs. Above 1 only while a fleet cannot sync, and the rate is split.
     pub markup: f64,
 }
 
 impl Window {
-    fn new(rule: u32, rate: Rate, burst: f64, period: Option<Seconds>) -> Self {
-        let scope = scope(rule, period.map_or(0, |period| (period * 1e3) as u64));
-        Self { scope, rate: rate.per_second() as f32, burst, period, owed: 0.0, markup: 1.0 }
+    fn new(rule: u32, rate: Rate, burst: Tokens, period: Option<Seconds>) -> Self {
+        let scope = scope(rule, period.map_or(0, |period| (period.0 * 1e3) as u64));
+        let rate = TokenRate::new((rate.per_second().0 as f32).into());
+        Self { scope, rate, burst, period, owed: Tokens::ZERO, markup: 1.0 }
     }
 
     /// The time until `cost` tokens are there. A cost above the burst needs a full bucket.
-    pub fn wait_for(&self, cost: f64) -> Seconds {
+    pub fn wait_for(&self, cost: Tokens) -> Seconds {
         let short = self.owed + cost.min(self.burst) - self.burst;
-        if short > ROUNDING && cost > 0.0 { short / f64::from(self.rate) } else { 0.0 }
+        if short > ROUNDING && cost > Tokens::ZERO { short.at(self.rate) } else { Seconds::ZERO }
     }
 
     pub fn remaining(&self) -> u64 {
-        (self.burst - self.owed + ROUNDING) as u64
+        (self.burst - self.owed + ROUNDING).0 as u64
     }
 
     /// Reads the debt, and says whether that changed the client.
@@ -86,23 +88,23 @@ impl Window {
         let own = client.owed(self.scope, self.rate, since);
         let set_aside = client.owed(aside, self.rate, Seconds::INFINITY);
         let last_cut = client.value(cut_to);
-        let grown = last_cut.is_some_and(|burst| self.burst > burst);
+        let grown = last_cut.is_some_and(|burst| self.burst > tokens(burst));
         let owed = if grown { own.max(set_aside) } else { own };
 
         let overdraft = match in_fleet && stored_rate == self.rate && !grown {
-            true => overdraft(self.rate, self.burst).max(self.markup),
-            false => 0.0,
+            true => overdraft(self.rate, self.burst).max(tokens(self.markup)),
+            false => Tokens::ZERO,
         };
         self.owed = owed.min(self.burst + overdraft);
         let cut = owed > self.owed + ROUNDING;
-        if cut && overdraft == 0.0 {
+        if cut && overdraft == Tokens::ZERO {
             let rate = client.rate(aside).filter(|_| set_aside > own).unwrap_or(stored_rate);
             let whole = own.max(set_aside);
             client.set_owed(aside, rate, whole);
-            client.set_value(cut_to, self.burst, whole / f64::from(rate));
+            client.set_value(cut_to, self.burst.0, whole.at(rate));
         } else if grown {
-            client.set_owed(aside, self.rate, 0.0);
-            client.set_value(cut_to, 0.0, 0.0);
+            client.set_owed(aside, self.rate, Tokens::ZERO);
+            client.set_value(cut_to, 0.0, Seconds::ZERO);
         }
         cut || grown || stored_rate != self.rate
     }
@@ -129,7 +131,7 @@ impl InFlightCap {
         client.set_value(
             self.scope(self.epoch),
             self.count(client, self.epoch) + amount,
-            2.0 * EPOCH,
+            EPOCH * 2.0,
         );
     }
 
@@ -172,7 +174,7 @@ impl Quota {
     pub fn buckets(terms: &Terms, rule: u32, since: Seconds, in_fleet: bool) -> Self {
         let windows = terms.buckets().enumerate().map(|(index, (rate, burst))| {
             let is_window = index > 0 || terms.rate.is_none();
-            Window::new(rule, rate, burst, is_window.then_some(rate.period_seconds))
+            Window::new(rule, rate, burst, is_window.then_some(rate.period))
         });
         Self { windows: windows.collect(), since, in_fleet, ..Self::default() }
     }
@@ -209,10 +211,14 @@ impl Quota {
         }
     }
 
-    pub fn charge(&mut self, client: &mut Client, cost: f64) -> Result<(), Exceeded> {
+    pub fn charge(&mut self, client: &mut Client, cost: Tokens) -> Result<(), Exceeded> {
         self.read(client);
-        let wait = self.windows.iter().map(|window| window.wait_for(cost)).fold(0.0, f64::max);
-        if wait > 0.0 {
+        let wait = self
+            .windows
+            .iter()
+            .map(|window| window.wait_for(cost))
+            .fold(Seconds::ZERO, Seconds::max);
+        if wait > Seconds::ZERO {
             return Err(Exceeded::Tokens { wait });
         }
         if let Some(cap) = &self.in_flight {
@@ -231,13 +237,13 @@ impl Quota {
     /// there were any.
     pub fn take_up_terms(&mut self, client: &mut Client) -> bool {
         if self.terms_changed {
-            self.add(client, 0.0);
+            self.add(client, Tokens::ZERO);
         }
         self.terms_changed
     }
 
     /// Undoes a charge.
-    pub fn refund(&mut self, client: &mut Client, cost: f64) {
+    pub fn refund(&mut self, client: &mut Client, cost: Tokens) {
         self.read(client);
         self.add(client, -cost);
         if let Some(cap) = &self.in_flight {
@@ -256,10 +262,10 @@ impl Quota {
     }
 
     /// A cost above a bucket's size takes the whole bucket, and no more.
-    fn add(&mut self, client: &mut Client, tokens: f64) {
+    fn add(&mut self, client: &mut Client, cost: Tokens) {
         for window in &mut self.windows {
-            let tokens = tokens.abs().min(window.burst).copysign(tokens);
-            window.owed = (window.owed + tokens * window.markup).max(0.0);
+            let cost = cost.within(-window.burst, window.burst);
+            window.owed = (window.owed + cost * window.markup).max(Tokens::ZERO);
             client.set_owed(window.scope, window.rate, window.owed);
         }
     }

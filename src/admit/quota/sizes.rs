@@ -2,10 +2,16 @@
 
 use crate::config::{Config, Rule, Terms};
 use crate::store::take;
+use crate::units::{TokenRate, Tokens};
 
 pub struct Sizes {
     /// The bits of each rate with each size, in order.
     buckets: Vec<(u32, u64)>,
+}
+
+/// A rate as precisely as a slot stores it.
+fn bits(rate: TokenRate) -> u32 {
+    (rate.0 as f32).to_bits()
 }
 
 impl Sizes {
@@ -13,9 +19,9 @@ impl Sizes {
         let all = config.client_terms().chain(config.rules.iter().map(Rule::terms));
         let mut buckets = Vec::new();
         for terms in all.filter(|terms| !Terms::blocks(terms)) {
-            let bits = |rate: f64| (rate as f32).to_bits();
-            buckets
-                .extend(terms.buckets().map(|(rate, size)| (bits(rate.per_second()), size as u64)));
+            buckets.extend(
+                terms.buckets().map(|(rate, size)| (bits(rate.per_second()), size.0 as u64)),
+            );
         }
         buckets.sort_unstable();
         buckets.dedup();
@@ -33,23 +39,23 @@ impl Sizes {
     }
 
     /// The smallest bucket of this rate that holds `tokens`.
-    pub fn holding(&self, rate: f32, tokens: f64) -> Option<f64> {
-        let wanted = (rate.to_bits(), tokens.ceil() as u64);
+    pub fn holding(&self, rate: TokenRate, tokens: Tokens) -> Option<Tokens> {
+        let wanted = (bits(rate), tokens.0.ceil() as u64);
         let found = self.buckets.get(self.buckets.partition_point(|bucket| *bucket < wanted))?;
-        (found.0 == wanted.0).then_some(found.1 as f64)
+        (found.0 == wanted.0).then_some(Tokens::new(found.1 as f64))
     }
 
-    pub fn has_rate(&self, rate: f32) -> bool {
-        self.holding(rate, 0.0).is_some()
+    pub fn has_rate(&self, rate: TokenRate) -> bool {
+        self.holding(rate, Tokens::ZERO).is_some()
     }
 
     /// The share of a bucket of this rate that `owed` tokens are.
-    pub fn share(&self, rate: f32, owed: f64) -> f64 {
+    pub fn share(&self, rate: TokenRate, owed: Tokens) -> f64 {
         match self.holding(rate, owed) {
             Some(size) => owed / size,
             None if self.has_rate(rate) => 1.0,
             // The config has changed since. The size is lost, but a larger debt is likelier to matter.
-            None => owed / (owed + 2.0) / 2.0,
+            None => owed.0 / (owed.0 + 2.0) / 2.0,
         }
     }
 }

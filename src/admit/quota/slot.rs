@@ -2,9 +2,9 @@
 
 use super::debts::Debt;
 use super::sizes::Sizes;
-use crate::host::Seconds;
 use crate::request::digest::ClientId;
 use crate::store::{put, take};
+use crate::units::{Seconds, TokenRate, Tokens, tokens};
 use bytemuck::{Pod, Zeroable};
 use std::ops::Range;
 use std::rc::Rc;
@@ -35,19 +35,23 @@ pub struct Meter {
 }
 
 impl Meter {
+    fn rate(self) -> TokenRate {
+        TokenRate::new(self.pace.into())
+    }
+
     fn after(self, elapsed: Seconds) -> Option<Self> {
         if self.pace > 0.0 {
-            let value = self.value - elapsed * f64::from(self.pace);
+            let value = self.value - (self.rate() * elapsed).0;
             (value > 0.0).then_some(Self { value, ..self })
         } else {
-            let pace = self.pace + elapsed as f32;
+            let pace = self.pace + elapsed.0 as f32;
             (pace < 0.0).then_some(Self { pace, ..self })
         }
     }
 
     /// The share of a bucket that is used up.
     fn share(self, sizes: &Sizes) -> f64 {
-        if self.pace > 0.0 { sizes.share(self.pace, self.value) } else { 0.0 }
+        if self.pace > 0.0 { sizes.share(self.rate(), tokens(self.value)) } else { 0.0 }
     }
 }
 
@@ -86,7 +90,7 @@ impl Entry<'_> {
 
     pub fn idle_for(&self, now: Seconds) -> Seconds {
         // Another worker may have read the clock later and written first.
-        (now - self.head.stamp).max(0.0)
+        (now - self.head.stamp).max(Seconds::ZERO)
     }
 
     fn meters(&self) -> impl Iterator<Item = Meter> {
@@ -95,13 +99,15 @@ impl Entry<'_> {
     }
 
     fn recent_use(&self, now: Seconds) -> f64 {
-        f64::from(self.head.recent_use) / (1.0 + self.idle_for(now))
+        f64::from(self.head.recent_use) / (1.0 + self.idle_for(now).0)
     }
 
     pub fn debts(&self, sizes: &Sizes, now: Seconds) -> Vec<Debt> {
         let meters = self.meters().filter_map(|meter| meter.after(self.idle_for(now)));
         let debt = |Meter { scope, pace: rate, value: owed }| {
-            let least_burst = sizes.holding(rate, owed).unwrap_or(owed);
+            let least_burst = sizes
+                .holding(TokenRate::new(rate.into()), tokens(owed))
+                .map_or(owed, |size| size.0);
             Debt { client: self.id(), scope, rate, owed, least_burst }
         };
         meters.filter(|meter| meter.pace > 0.0).map(debt).collect()
@@ -132,7 +138,7 @@ impl Client {
         let mut client = Self {
             id,
             now,
-            idle_for: 0.0,
+            idle_for: Seconds::ZERO,
             recent_use: 0.0,
             attempts: 0,
             meters: Vec::with_capacity(4),
@@ -184,31 +190,32 @@ impl Client {
 
     fn put(&mut self, meter: Meter) {
         match self.meters.iter_mut().find(|(old, _)| old.scope == meter.scope) {
-            Some(old) => *old = (meter, 0.0),
-            None => self.meters.push((meter, 0.0)),
+            Some(old) => *old = (meter, Seconds::ZERO),
+            None => self.meters.push((meter, Seconds::ZERO)),
         }
     }
 
     /// The tokens owed to a bucket whose rate is now `rate`, under a config loaded at `since`.
     /// It is repaid at the rate it was stored with for as long as the config has such a rate,
     /// since a client's change of plan is known only from its next request.
-    pub fn owed(&self, scope: u32, rate: f32, since: Seconds) -> f64 {
+    pub fn owed(&self, scope: u32, rate: TokenRate, since: Seconds) -> Tokens {
         let Some((meter, age)) = self.find(scope) else {
-            return 0.0;
+            return Tokens::ZERO;
         };
-        let withdrawn = meter.pace != rate && !self.sizes.has_rate(meter.pace);
-        let at_new_rate = if withdrawn { (self.now - since).min(age).max(0.0) } else { 0.0 };
-        let repaid = (age - at_new_rate) * f64::from(meter.pace) + at_new_rate * f64::from(rate);
-        (meter.value - repaid).max(0.0)
+        let withdrawn = meter.rate() != rate && !self.sizes.has_rate(meter.rate());
+        let at_new_rate =
+            if withdrawn { (self.now - since).within(Seconds::ZERO, age) } else { Seconds::ZERO };
+        let repaid = meter.rate() * (age - at_new_rate) + rate * at_new_rate;
+        (tokens(meter.value) - repaid).max(Tokens::ZERO)
     }
 
     /// The rate that a bucket was stored with.
-    pub fn rate(&self, scope: u32) -> Option<f32> {
-        self.find(scope).map(|(meter, _)| meter.pace)
+    pub fn rate(&self, scope: u32) -> Option<TokenRate> {
+        self.find(scope).map(|(meter, _)| meter.rate())
     }
 
-    pub fn set_owed(&mut self, scope: u32, rate: f32, owed: f64) {
-        self.put(Meter { scope, pace: rate, value: owed });
+    pub fn set_owed(&mut self, scope: u32, rate: TokenRate, owed: Tokens) {
+        self.put(Meter { scope, pace: rate.0 as f32, value: owed.0 });
     }
 
     /// A value that has not lapsed.
@@ -218,6 +225,6 @@ impl Client {
 
     /// A value of zero or less is not kept.
     pub fn set_value(&mut self, scope: u32, value: f64, lasts: Seconds) {
-        self.put(Meter { scope, pace: -lasts as f32, value });
+        self.put(Meter { scope, pace: -lasts.0 as f32, value });
     }
 }

@@ -7,10 +7,11 @@ use super::debts::Debt;
 use super::sizes::Sizes;
 use super::slot::{self, Client};
 use crate::config::Config;
-use crate::host::{MetricId, Seconds};
+use crate::host::MetricId;
 use crate::request::digest::ClientId;
 use crate::store::{Key, Kind, Store, TRAILER_BYTES};
 use crate::telemetry::Fault;
+use crate::units::{Seconds, seconds};
 use std::rc::Rc;
 
 const CLIENTS: Kind = Kind::new("clients");
@@ -23,7 +24,7 @@ const BYTES_PER_CLIENT: usize = 64;
 /// overflows at full capacity.
 const MARGIN: f64 = 4.7;
 /// A client that owes nothing is forgotten after this long.
-pub(super) const FORGET_AFTER: Seconds = 600.0;
+pub(super) const FORGET_AFTER: Seconds = seconds(600.0);
 /// A client that sends this many requests a second is as worth keeping as one with half its quota used.
 const HEAVY_USE: f64 = 100.0;
 

@@ -23,14 +23,14 @@ impl Rig {
         let host = Rc::new(MemoryHost::default());
         Self {
             table: Table::new(&Store::new(host.clone(), "api"), &config),
-            quota: Quota::buckets(&config.client.terms(), 0, 0.0, false),
+            quota: Quota::buckets(&config.client.terms(), 0, Seconds::ZERO, false),
             host,
         }
     }
 
-    fn charge(&mut self, now: Seconds, id: ClientId, cost: f64) -> Result<(), Exceeded> {
-        let charge = |client: &mut Client| self.quota.charge(client, cost);
-        self.table.update(now, id, charge).unwrap()
+    fn charge(&mut self, now: f64, id: ClientId, cost: f64) -> Result<(), Exceeded> {
+        let charge = |client: &mut Client| self.quota.charge(client, tokens(cost));
+        self.table.update(seconds(now), id, charge).unwrap()
     }
 }
 
@@ -50,9 +50,9 @@ fn the_wait_is_exact() {
             let Some(Exceeded::Tokens { wait }) = refusal else {
                 panic!("{refusal:?}");
             };
-            assert!(rig.charge(now + wait * 0.999, 1, cost).is_err());
+            assert!(rig.charge(now + wait.0 * 0.999, 1, cost).is_err());
             // A nanosecond is the host clock's resolution.
-            now += wait + 1e-9;
+            now += wait.0 + 1e-9;
             assert_eq!(rig.charge(now, 1, cost), Ok(()), "{rate}/s, burst {burst}");
         }
     });
@@ -98,7 +98,7 @@ fn a_flood_leaves_memory_flat_and_a_deep_debtor_in_debt() {
 fn a_set_holds_as_many_clients_with_many_buckets_as_with_two() {
     let kept = |windows: Value| {
         let mut rig = Rig::new(json!({"rate": "1/h", "windows": windows}));
-        rig.quota = rig.quota.with_in_flight(Some(9), 0, START);
+        rig.quota = rig.quota.with_in_flight(Some(9), 0, seconds(START));
         neighbours(0..200).for_each(|id| rig.charge(START, id, 1.0).unwrap());
         rig.host.sum("table_clients")
     };
@@ -114,7 +114,7 @@ fn eviction_goes_by_the_share_of_a_quota_that_is_used() {
         let mut rig = Rig::new(json!({"rate": small, "anonymous": {"rate": large}}));
         rig.charge(START, 0, 5.0).unwrap();
         let rate = Some(serde_json::from_value(json!(large)).unwrap());
-        let others = Quota::buckets(&Terms { rate, ..Terms::default() }, 0, 0.0, false);
+        let others = Quota::buckets(&Terms { rate, ..Terms::default() }, 0, Seconds::ZERO, false);
         let own = std::mem::replace(&mut rig.quota, others);
         neighbours(1..300).for_each(|id| rig.charge(START, id, 100.0).unwrap());
         rig.quota = own;
@@ -127,7 +127,7 @@ fn idle_clients_that_owe_nothing_are_forgotten_without_counting_as_evictions() {
     let mut rig = Rig::new(json!({"rate": "100/h"}));
     rig.charge(START, 0, 100.0).unwrap();
     neighbours(1..20).for_each(|id| rig.charge(START, id, 1.0).unwrap());
-    let later = START + FORGET_AFTER + 1.0;
+    let later = START + FORGET_AFTER.0 + 1.0;
     rig.charge(later, 20 * SETS, 1.0).unwrap();
     assert_eq!(rig.host.sum("table_clients"), 2);
     assert_eq!(rig.host.sum("table_evictions"), 0);

@@ -6,8 +6,8 @@ mod rpc;
 use super::decision::{Decision, Reason, Ruling};
 use crate::admit::quota::Window;
 use crate::config::Response;
-use crate::host::Seconds;
 use crate::request::Protocol;
+use crate::units::{Seconds, Tokens, seconds};
 use quota_headers::push_name;
 use std::borrow::Cow;
 
@@ -33,7 +33,7 @@ pub struct Refusal {
 impl Refusal {
     /// For limits that lift at no known time.
     pub fn briefly(reason: Reason) -> Self {
-        Self { reason, wait: Some(1.0) }
+        Self { reason, wait: Some(seconds(1.0)) }
     }
 
     pub fn for_good(reason: Reason) -> Self {
@@ -45,7 +45,7 @@ pub struct Refused<'a> {
     pub refusal: Refusal,
     pub policy: &'a str,
     pub windows: &'a [Window],
-    pub cost: f64,
+    pub cost: Tokens,
     pub protocol: Protocol,
 }
 
@@ -84,18 +84,19 @@ impl Refused<'_> {
         let mut add = |name: &'static str, value: String| headers.push((name.into(), value.into()));
 
         // Jitter keeps the clients refused together from returning together.
-        let jitter = |wait: Seconds| (wait / 5.0).max(1.0);
+        let jitter = |wait: Seconds| (wait / 5.0).max(seconds(1.0));
         if let Some(wait) = self.refusal.wait {
             // Whole seconds from the wait to the end of the jitter: rounding never adds to it.
-            let (first, last) = (wait.ceil(), (wait + jitter(wait)).floor());
-            let seconds = first + (chance * (last - first + 1.0)).floor();
-            add("retry-after", (seconds.min(last) as u64).to_string());
+            let (first, last) = (wait.0.ceil(), (wait + jitter(wait)).0.floor());
+            let told = first + (chance * (last - first + 1.0)).floor();
+            add("retry-after", (told.min(last) as u64).to_string());
         }
-        let wait = self.refusal.wait.map(|wait| wait + chance * jitter(wait));
+        let wait = self.refusal.wait.map(|wait| wait + jitter(wait) * chance);
         if matches!(self.protocol, Protocol::Grpc | Protocol::GrpcWeb(_)) {
             add(
                 "grpc-retry-pushback-ms",
-                wait.map_or(-1, |wait| (wait * 1e3).ceil().min(i32::MAX.into()) as i64).to_string(),
+                wait.map_or(-1, |wait| (wait.0 * 1e3).ceil().min(i32::MAX.into()) as i64)
+                    .to_string(),
             );
         }
         for (name, value) in
@@ -126,7 +127,7 @@ impl Refused<'_> {
         let policies = match self.refusal.reason {
             Reason::Quota => {
                 let violated =
-                    self.windows.iter().filter(|window| window.wait_for(self.cost) > 0.0);
+                    self.windows.iter().filter(|window| window.wait_for(self.cost) > Seconds::ZERO);
                 let names: Vec<_> = violated
                     .map(|window| {
                         let mut name = String::new();

@@ -3,6 +3,7 @@
 use crate::admit::quota::Window;
 use crate::config::Dialect;
 use crate::request::{Headers, split_once};
+use crate::units::{Seconds, Tokens, tokens};
 use sfv::visitor::Ignored;
 use std::borrow::Cow;
 
@@ -21,7 +22,7 @@ pub fn for_response(
     dialect: Dialect,
     policy: &str,
     windows: &[Window],
-    cost: f64,
+    cost: Tokens,
     theirs: Headers,
 ) -> HeaderList {
     if dialect == Dialect::None || windows.is_empty() || shared_cache_may_store(theirs) {
@@ -84,9 +85,9 @@ fn names_policy(field: &str, policy: &str, windows: &[Window]) -> bool {
 }
 
 /// `policy` is a rule's name, so it needs no escaping.
-pub fn describe(dialect: Dialect, policy: &str, windows: &[Window], cost: f64) -> HeaderList {
+pub fn describe(dialect: Dialect, policy: &str, windows: &[Window], cost: Tokens) -> HeaderList {
     let tightest = windows.iter().max_by(|a, b| {
-        let by_wait = a.wait_for(cost).total_cmp(&b.wait_for(cost));
+        let by_wait = a.wait_for(cost).0.total_cmp(&b.wait_for(cost).0);
         by_wait.then(b.remaining().cmp(&a.remaining()))
     });
     let Some(tightest) = tightest else {
@@ -119,28 +120,25 @@ pub fn describe(dialect: Dialect, policy: &str, windows: &[Window], cost: f64) -
     match dialect {
         Dialect::None => Vec::new(),
         Dialect::Ietf => vec![
-            ("ratelimit-policy", named("\";q=", ";w=", &|w| (w.burst as u64, span(w)))),
+            ("ratelimit-policy", named("\";q=", ";w=", &|w| (w.burst.0 as u64, span(w)))),
             ("ratelimit", named("\";r=", ";t=", &|w| (w.remaining(), reset(w, cost)))),
         ],
         Dialect::Envoy => {
             let policies = list(&|text, window| {
-                put(text, "", window.burst as u64);
+                put(text, "", window.burst.0 as u64);
                 put(text, ";w=", span(window));
             });
             vec![
-                ("x-ratelimit-limit", format!("{}, {policies}", tightest.burst as u64)),
+                ("x-ratelimit-limit", format!("{}, {policies}", tightest.burst.0 as u64)),
                 ("x-ratelimit-remaining", tightest.remaining().to_string()),
                 ("x-ratelimit-reset", reset(tightest, cost).to_string()),
             ]
         }
         Dialect::Spring => vec![
             ("x-ratelimit-remaining", tightest.remaining().to_string()),
-            (
-                "x-ratelimit-replenish-rate",
-                ((f64::from(tightest.rate) * 1e6).round() / 1e6).to_string(),
-            ),
-            ("x-ratelimit-burst-capacity", (tightest.burst as u64).to_string()),
-            ("x-ratelimit-requested-tokens", (cost as u64).to_string()),
+            ("x-ratelimit-replenish-rate", ((tightest.rate.0 * 1e6).round() / 1e6).to_string()),
+            ("x-ratelimit-burst-capacity", (tightest.burst.0 as u64).to_string()),
+            ("x-ratelimit-requested-tokens", (cost.0 as u64).to_string()),
         ],
     }
 }
@@ -150,30 +148,30 @@ pub fn push_name(text: &mut String, policy: &str, window: &Window) {
     text.push_str(policy);
     if let Some(period) = window.period {
         text.push('-');
-        text.push_str(&period.to_string());
+        text.push_str(&period.0.to_string());
         text.push('s');
     }
 }
 
 /// Rounds up, but not for the error in a rate stored as `f32`.
-fn whole_seconds(seconds: f64) -> u64 {
-    (seconds * (1.0 - 1e-7)).ceil() as u64
+fn whole_seconds(time: Seconds) -> u64 {
+    (time.0 * (1.0 - 1e-7)).ceil() as u64
 }
 
 /// The seconds in which the bucket refills completely.
 fn span(window: &Window) -> u64 {
-    whole_seconds(window.burst / f64::from(window.rate)).max(1)
+    whole_seconds(window.burst.at(window.rate)).max(1)
 }
 
 /// The seconds until the next request fits. If it does now, the seconds in which no more tokens
 /// than are left can be spent, which end with the next token.
-fn reset(window: &Window, cost: f64) -> u64 {
+fn reset(window: &Window, cost: Tokens) -> u64 {
     let wait = window.wait_for(cost);
-    if wait > 0.0 {
+    if wait > Seconds::ZERO {
         return whole_seconds(wait);
     }
-    let to_next = (window.remaining() + 1) as f64 - (window.burst - window.owed);
-    ((to_next / f64::from(window.rate) * (1.0 + 1e-7)) as u64).max(1)
+    let to_next = tokens((window.remaining() + 1) as f64) - (window.burst - window.owed);
+    ((to_next.at(window.rate).0 * (1.0 + 1e-7)) as u64).max(1)
 }
 
 /// Whether the response invites a shared cache to store it, and so to show one client's quota to another.

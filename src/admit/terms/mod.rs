@@ -10,12 +10,12 @@ mod tests;
 use super::decision::Reason;
 use crate::admit::quota::Quota;
 use crate::config::{Config, Missing, Priority, Rule, Terms};
-use crate::host::Seconds;
 use crate::request::address::Translation;
 use crate::request::digest::{ClientId, Secret, fingerprint};
 use crate::request::key::Source;
 use crate::request::rules::Rules;
 use crate::request::{Caller, Request};
+use crate::units::{Seconds, Tokens, tokens};
 use clients::{Clients, Identity, Named};
 use std::rc::Rc;
 
@@ -51,7 +51,7 @@ pub struct Treatment<'a> {
     pub account: Account,
     /// What else the request is charged to. No two accounts have a bucket in common.
     pub others: Vec<Account>,
-    pub cost: f64,
+    pub cost: Tokens,
     pub weight: f64,
     pub priority: Priority,
     /// A `jwt_claim` source was tried: whether it resolved.
@@ -67,7 +67,7 @@ impl<'a> Treatment<'a> {
             caller,
             barred: None,
             others: Vec::new(),
-            cost: 1.0,
+            cost: tokens(1.0),
             weight: 1.0,
             priority: Priority::default(),
             claim_resolved: None,
@@ -197,7 +197,7 @@ impl Classifier {
         }
         // The request that led to it has paid, and may not yet have left its place in flight.
         if request.is_redirected() {
-            treatment.cost = 0.0;
+            treatment.cost = Tokens::ZERO;
             treatment.accounts().for_each(|account| account.quota.lift_cap());
         }
         treatment
@@ -312,7 +312,7 @@ impl Classifier {
                     .with_in_flight(cap, scope(own.max_in_flight.is_some()), now);
         }
         treatment.account.rule = index.filter(|_| own_buckets || own.blocks());
-        treatment.cost = rule.and_then(|rule| rule.cost).map_or(1.0, f64::from);
+        treatment.cost = tokens(rule.and_then(|rule| rule.cost).unwrap_or(1).into());
         treatment.weight = own.weight.or(inherited.weight).unwrap_or(1.0);
         treatment.priority = own.priority.or(inherited.priority).unwrap_or_default();
     }

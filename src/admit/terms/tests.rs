@@ -1,6 +1,6 @@
 use super::*;
 use crate::request::digest::SECRET_VARIABLE;
-use crate::testing::{ANN, Fields, ID, Proxy, START, header, test, with_headers};
+use crate::testing::{ANN, Fields, ID, Proxy, header, test, with_headers};
 use serde_json::{Value, json};
 
 const CLAIMS: &str = "metadata/filter_metadata/envoy.filters.http.jwt_authn/payload";
@@ -165,10 +165,10 @@ fn a_key_in_its_usual_spelling_has_the_id_that_it_was_stored_under() {
     proxy.set_property(&format!("{CLAIMS}/id"), 1_234_567_890_123_456_789f64.to_le_bytes());
     for (source, label, text) in cases {
         let config = Config::parse(json!({"client": {"key": [source]}}).to_string().as_bytes());
-        let classifier = Classifier::new(config.unwrap().into(), secret, START);
+        let classifier = Classifier::new(config.unwrap().into(), secret, Seconds::ZERO);
         let id = with_headers(&[&fields[..], &[("authorization", text)]].concat(), |headers| {
             let request = Request::new(headers, true, &*proxy.host);
-            classifier.treat(&request, &classifier.classify(&request), START).caller.id
+            classifier.treat(&request, &classifier.classify(&request), Seconds::ZERO).caller.id
         });
         assert_eq!(id, secret.digest(text.as_bytes()).client(fingerprint(label)), "{text}");
     }

@@ -87,7 +87,7 @@ impl Bypass {
         self.best_p95 =
             p95.map(|p95| self.best_p95.map_or(p95, |best| p95.min(best * 1.05))).or(self.best_p95);
         let learned = self.best_p95.unwrap_or_default() * SLOW_STATS + PATIENCE;
-        let slow_after = adapt.latency_p95.map_or(learned, |target| seconds(target.seconds()));
+        let slow_after = adapt.latency_p95.map_or(learned, |target| target.seconds());
         let error_rate = self.failed / self.completed.max(1.0);
         match (p95, saturation) {
             (Some(p95), _) if bypassed && p95 > slow_after => {

@@ -51,8 +51,7 @@ impl Ceiling {
             self.calm_for + seen.elapsed
         };
 
-        let (start, healthy) =
-            (TokenRate::new(config.bounds().start()), Signal::Healthy.at(latency.0));
+        let (start, healthy) = (config.bounds().start(), Signal::Healthy.at(latency.0));
         // In shadow mode no bound holds anything back, so the rate stands in to count what one would.
         if let Some((capacity, cause)) = self.capacity.zip(overload).filter(|_| config.shadow) {
             return Some((capacity.min(*self.calm_rate.get_or_insert(rate)), cause));

@@ -150,7 +150,7 @@ impl Auto {
         let now = seen.now;
         let index = self.bounds.iter().position(Option::is_none)?;
         let [queue, failures, target] = self.backoffs.map(|backoff| now >= backoff.until);
-        let slow_after = config.adapt.latency_p95.map(|target| seconds(target.seconds()));
+        let slow_after = config.adapt.latency_p95.map(|target| target.seconds());
         let is_slow = slow_after.is_some_and(|target| seen.latency_p95 > Some(target));
         self.slow_since = is_slow.then(|| self.slow_since.unwrap_or(now));
 

@@ -241,10 +241,10 @@ impl Upstream {
         portion: &Portion,
     ) -> (Published, Report, Option<Cause>) {
         let (bounds, summary) = (config.bounds(), &mut self.summary);
-        let within_bounds = |rate: TokenRate| TokenRate::new(bounds.bound(rate.0));
+        let within_bounds = |rate: TokenRate| bounds.bound(rate);
         let has_learned =
             summary.rate != summary.start && config.adapt.policy != config::Policy::Off;
-        summary.start = TokenRate::new(bounds.start());
+        summary.start = bounds.start();
         summary.rate = within_bounds(if has_learned { summary.rate } else { summary.start });
         let Some((_, policy)) = &mut self.policy else {
             return (Limits::initial(config).into(), Report::default(), None);
@@ -293,9 +293,8 @@ impl Upstream {
             Condition::Open if now < self.at_ceiling_until => Condition::AtCeiling,
             condition => condition,
         };
-        let slow = adapt
-            .latency_p95
-            .is_some_and(|target| seen.latency_p95 > Some(seconds(target.seconds())));
+        let slow =
+            adapt.latency_p95.is_some_and(|target| seen.latency_p95 > Some(target.seconds()));
         let exceeded = slow || seen.error_rate > Some(adapt.error_rate());
         let acting = report.condition != Condition::Open && !config.shadow;
         self.relieved = if exceeded && !acting { self.relieved.min(now) } else { now };
@@ -340,7 +339,7 @@ impl Upstream {
     fn save(&mut self, store: &Store, config: &Config, limits: &Limits, now: Seconds) {
         self.saved = now;
         let bounds = config.bounds();
-        let at_floor = self.summary.ceiling.0 <= bounds.min() && bounds.min() < bounds.start();
+        let at_floor = self.summary.ceiling <= bounds.min() && bounds.min() < bounds.start();
         self.gauges.record(store, &self.summary, limits, at_floor);
         let learned = self.policy.as_ref().map(|(_, policy)| policy.learned()).unwrap_or_default();
         store.update(&self.keys.checkpoint, |checkpoint: &mut Checkpoint| {

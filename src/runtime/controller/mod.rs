@@ -207,7 +207,7 @@ impl Term {
                 &*store.host,
                 now,
                 stats,
-                STATS_PERIOD.min(config.adapt.interval() / 2.0),
+                STATS_PERIOD.min(config.adapt.interval().0 / 2.0),
                 &clusters,
             );
         }

@@ -7,7 +7,7 @@ use crate::admit::terms::{Account, Treatment};
 use crate::fleet::Reporter;
 use crate::request::Caller;
 use crate::request::digest::ClientId;
-use crate::units::{Seconds, Tokens, tokens};
+use crate::units::{Seconds, Tokens};
 
 pub struct Charge {
     /// The caller's account or, once the request is decided, the one that has least room.
@@ -28,13 +28,13 @@ pub fn share_holder(caller: &Caller, table: &mut Table, now: Seconds) -> ClientI
     }
     let named = || caller.aliases.iter().copied().chain([caller.id]);
     let mut recent_use = |id| {
-        let read = table.update(now.0, id, |client| Err::<(), _>(client.recent_use));
+        let read = table.update(now, id, |client| Err::<(), _>(client.recent_use));
         read.and_then(Result::err).unwrap_or_default()
     };
     let uses = named().map(|id| (id, recent_use(id)));
     let holder = uses.max_by(|a, b| a.1.total_cmp(&b.1)).map_or(caller.id, |(id, _)| id);
     for id in named().filter(|id| *id != holder) {
-        table.edit(now.0, id, |client| client.recent_use += 1.0);
+        table.edit(now, id, |client| client.recent_use += 1.0);
     }
     holder
 }
@@ -48,16 +48,15 @@ fn charge(
     visit: &mut dyn FnMut(&mut Client),
 ) -> Result<(), Refusal> {
     let quota = &mut account.quota;
-    let charged =
-        table.update(now.0, account.client, |client| match quota.charge(client, cost.0) {
-            Ok(()) => {
-                visit(client);
-                Ok(Ok(()))
-            }
-            // A refusal stores nothing, unless the buckets have yet to take up new terms.
-            Err(exceeded) if quota.take_up_terms(client) => Ok(Err(exceeded)),
-            Err(exceeded) => Err(exceeded),
-        });
+    let charged = table.update(now, account.client, |client| match quota.charge(client, cost) {
+        Ok(()) => {
+            visit(client);
+            Ok(Ok(()))
+        }
+        // A refusal stores nothing, unless the buckets have yet to take up new terms.
+        Err(exceeded) if quota.take_up_terms(client) => Ok(Err(exceeded)),
+        Err(exceeded) => Err(exceeded),
+    });
     match charged.map(Result::flatten) {
         Some(Ok(())) => Ok(()),
         Some(Err(Exceeded::Tokens { wait })) => {
@@ -70,7 +69,7 @@ fn charge(
 
 fn refund(account: &mut Account, cost: Tokens, table: &mut Table, now: Seconds) {
     if !account.quota.is_empty() {
-        table.edit(now.0, account.client, |client| account.quota.refund(client, cost.0));
+        table.edit(now, account.client, |client| account.quota.refund(client, cost));
     }
 }
 
@@ -79,7 +78,7 @@ impl Charge {
         let mut charge = Self {
             account: std::mem::take(&mut treatment.account),
             others: std::mem::take(&mut treatment.others),
-            cost: tokens(treatment.cost),
+            cost: treatment.cost,
             barred: treatment.barred,
             made: false,
         };
@@ -106,7 +105,7 @@ impl Charge {
             charge(&mut self.account, self.cost, table, now, visit)?;
         } else {
             self.make_all(table, now)?;
-            table.edit(now.0, visited, visit);
+            table.edit(now, visited, visit);
         }
         self.made = true;
         Ok(())
@@ -168,14 +167,14 @@ impl Charge {
 
     /// Frees the request's place under each cap.
     pub fn release(&mut self, table: &mut Table, now: Seconds) {
-        self.places().for_each(|(id, cap)| table.edit(now.0, id, |client| cap.release(client)));
+        self.places().for_each(|(id, cap)| table.edit(now, id, |client| cap.release(client)));
     }
 
     /// Vouches that the request is still in flight.
     pub fn renew(&mut self, table: &mut Table, now: Seconds) {
         for (id, cap) in self.places() {
-            table.edit(now.0, id, |client| cap.renew(client, now.0));
-            *cap = cap.at(now.0);
+            table.edit(now, id, |client| cap.renew(client, now));
+            *cap = cap.at(now);
         }
     }
 }

@@ -20,7 +20,7 @@ fn refusal(verdict: Verdict) -> Option<Refusal> {
     match verdict {
         Verdict::Admit { .. } | Verdict::Wait => None,
         Verdict::OverCeiling { wait } => {
-            Some(Refusal { reason: Reason::Ceiling, wait: Some(wait.0) })
+            Some(Refusal { reason: Reason::Ceiling, wait: Some(wait) })
         }
         Verdict::OverBound => Some(Refusal::briefly(Reason::UpstreamInFlight)),
         Verdict::QueueFull => Some(Refusal::briefly(Reason::QueueFull)),
@@ -44,7 +44,7 @@ impl Limiter {
         if class.exempt {
             return self.proceed(class.rule, Ruling(Decision::Exempt, Reason::Ok));
         }
-        let mut treatment = self.classifier.treat(&request, &class, now.0);
+        let mut treatment = self.classifier.treat(&request, &class, now);
         self.saw_rounded_key |= treatment.key_rounded;
         match (treatment.claim_resolved, &mut self.unresolved_claims) {
             (Some(true), unresolved) => *unresolved = None,
@@ -104,7 +104,7 @@ impl Limiter {
         // A rule in shadow mode is tried on top of what is enforced, so it changes nothing.
         let (mut trial, mut tried) = (None, None);
         if let Some(rule) = class.trial.filter(|_| refused.is_none()) {
-            let mut treatment = self.classifier.try_out(&request, rule, now.0);
+            let mut treatment = self.classifier.try_out(&request, rule, now);
             let charge = trial.insert(Box::new(Charge::new(&mut treatment, self.fleet.as_ref())));
             tried = charge.make(table, now, treatment.caller.id, &mut |_| {}).err();
             charge.report(self.fleet.as_mut(), tried, now);
@@ -209,7 +209,7 @@ impl Limiter {
             policy: self.classifier.rule_name(stream.charge.account.rule),
             // Without a wait the buckets were never read, so there is nothing true to say of them.
             windows: refusal.wait.map_or(&[], |_| &stream.charge.account.quota.windows),
-            cost: stream.charge.cost.0,
+            cost: stream.charge.cost,
             protocol: stream.protocol,
         };
         Action::Reject(refused.reply(&self.classifier.config.response, self.jitter))

@@ -42,7 +42,7 @@ impl Limiter {
         let dialect = if config.shadow { Dialect::None } else { config.response.dialect };
         let (policy, windows) = (self.classifier.rule_name(account.rule), &account.quota.windows);
         let told =
-            quota_headers::for_response(dialect, policy, windows, stream.charge.cost.0, headers);
+            quota_headers::for_response(dialect, policy, windows, stream.charge.cost, headers);
         let outcome = outcome::of_headers(headers, stream.protocol, &*self.store.host);
         // With its length known the body has been made, and what is left is the client's reading.
         let open_ended =

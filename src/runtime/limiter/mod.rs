@@ -102,7 +102,7 @@ impl Limiter {
             gates: Gates::new(store, config.clone()),
             endpoints: Endpoints::default(),
             fleet: config.fleet.as_ref().map(|fleet| Reporter::new(store, &config, fleet)),
-            classifier: Classifier::new(config, secret, now),
+            classifier: Classifier::new(config, secret, seconds(now)),
             streams: HashMap::new(),
             counters: Counters::default(),
             heavy_clients: Sketch::new(&heavy::CLIENTS),
@@ -110,7 +110,7 @@ impl Limiter {
             unresolved_claims: Some(0),
             saw_rounded_key: false,
             jitter: store.host.random() as f64 / u64::MAX as f64,
-            epoch: quota::epoch(now),
+            epoch: quota::epoch(seconds(now)),
             flushed: seconds(now),
         }
     }
@@ -120,8 +120,8 @@ impl Limiter {
     pub fn tick(&mut self, woken: &mut Vec<u64>, now: host::Seconds) -> bool {
         let now = seconds(now);
         self.counters.flush(&self.store);
-        if quota::epoch(now.0) != self.epoch {
-            self.epoch = quota::epoch(now.0);
+        if quota::epoch(now) != self.epoch {
+            self.epoch = quota::epoch(now);
             let charges = self.streams.values_mut().flat_map(Stream::charges);
             charges.for_each(|charge| charge.renew(&mut self.table, now));
         }

@@ -20,7 +20,7 @@ fn scope(gate: &WorkerGate, queue: usize, applicant: &Applicant) -> u32 {
 /// Counts the attempt in the client's slot, and reads what the gate needs from it.
 pub fn visit(client: &mut Client, gate: &WorkerGate, ticket: &mut Ticket, now: Seconds) -> Tags {
     let applicant = &mut ticket.applicant;
-    applicant.idle_for = seconds(client.idle_for);
+    applicant.idle_for = client.idle_for;
     client.recent_use += 1.0;
     client.attempts = count_attempt(client.attempts, gate.is_contended(now), applicant.idle_for);
     (applicant.recent_use, applicant.attempts) = (client.recent_use, client.attempts);
@@ -38,9 +38,9 @@ pub fn advance(
     now: Seconds,
 ) -> f64 {
     let (scope, mut tag) = (scope(gate, queue, &ticket.applicant), least);
-    table.edit(now.0, ticket.applicant.client, |client| {
+    table.edit(now, ticket.applicant.client, |client| {
         tag = client.value(scope).unwrap_or(least).max(least) + step;
-        client.set_value(scope, tag, TAG_LASTS.0);
+        client.set_value(scope, tag, TAG_LASTS);
         if ticket.familiarity == Familiarity::Promoted {
             client.attempts = REGULAR;
         }
