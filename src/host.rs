@@ -1,7 +1,6 @@
 //! What the limiter needs from the proxy it runs in.
 
-/// A time on the host's monotonic clock, or a span of it.
-pub type Seconds = f64;
+use crate::units::Seconds;
 
 /// A shared value and its compare-and-swap token.
 pub type Versioned = (Vec<u8>, u32);

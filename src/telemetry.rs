@@ -1,9 +1,10 @@
 //! Metric names, and faults: each has a counter and an occasional log line.
 
-use crate::host::{Host, MetricId, MetricKind, Seconds};
+use crate::host::{Host, MetricId, MetricKind};
+use crate::units::{Seconds, seconds};
 use std::rc::Rc;
 
-const LOG_EVERY: Seconds = 60.0;
+const LOG_EVERY: Seconds = seconds(60.0);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -140,10 +141,10 @@ impl Telemetry {
         self.host.add(self.fault_counter(fault), 1);
         let (name, message) = fault.describe();
         let key = format!("tidegate\0logged\0{}\0{name}", self.label);
-        let now = self.host.wall_clock();
+        let now = self.host.wall_clock().0;
         let (logged, cas) = self.host.get(key.as_bytes()).unwrap_or((Vec::new(), u32::MAX));
-        let logged = logged.try_into().map_or(Seconds::NEG_INFINITY, Seconds::from_le_bytes);
-        let lately = (now - logged).abs() < LOG_EVERY;
+        let logged = logged.try_into().map_or(f64::NEG_INFINITY, f64::from_le_bytes);
+        let lately = (now - logged).abs() < LOG_EVERY.0;
         if !lately && self.host.set(key.as_bytes(), &now.to_le_bytes(), cas) {
             let separator = if detail.is_empty() { "" } else { ": " };
             log::warn!("tidegate {}: {message}{separator}{}", self.label, printable(detail));

@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
         }
         answered = proxy.host.calls.borrow().len();
         let controller = &mut proxy.roots[0].filter.borrow_mut().controller;
-        assert!(controller.reply(answered as u32 - 1, Some(200), body, proxy.now()));
+        assert!(controller.reply(answered as u32 - 1, Some(200), body, proxy.time()));
     }
     proxy.run(0.2);
     assert!((100.0..=800.0).contains(&proxy.upstream().ceiling.unwrap()));

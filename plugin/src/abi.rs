@@ -1,6 +1,6 @@
 //! The host calls that the SDK lacks, or wraps with a panic on any status it does not expect.
 
-use tidegate::host::Seconds;
+use tidegate::units::{Seconds, seconds};
 
 const OK: u32 = 0;
 
@@ -222,13 +222,13 @@ pub fn resume_request() {
 }
 
 pub fn set_tick_period(period: Seconds) {
-    proxy_set_tick_period_milliseconds((period * 1e3).round() as u32);
+    proxy_set_tick_period_milliseconds((period.0 * 1e3).round() as u32);
 }
 
 fn clock(id: u32) -> Seconds {
     let mut nanoseconds = 0;
     unsafe { clock_time_get(id, 1, &mut nanoseconds) };
-    nanoseconds as f64 * 1e-9
+    seconds(nanoseconds as f64 * 1e-9)
 }
 
 pub fn wall_clock() -> Seconds {

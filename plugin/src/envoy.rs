@@ -5,7 +5,8 @@ use hashbrown::HashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
-use tidegate::host::{Call, Host, MetricId, MetricKind, Seconds, Versioned};
+use tidegate::host::{Call, Host, MetricId, MetricKind, Versioned};
+use tidegate::units::{Seconds, seconds};
 
 #[derive(Default)]
 pub struct Envoy {

@@ -8,11 +8,11 @@ use proxy_wasm::types::ContextType;
 use std::cell::RefCell;
 use std::rc::Rc;
 use tidegate::config::{Config, ConfigError, Role};
-use tidegate::host::Seconds;
 use tidegate::request::Headers;
 use tidegate::runtime::filter::Filter;
 use tidegate::runtime::refused_config::{Plugin, RefusedConfig};
 use tidegate::runtime::service::Service;
+use tidegate::units::{Seconds, seconds};
 
 /// Remembers the tick period, to call the host only when it changes.
 #[derive(Default)]

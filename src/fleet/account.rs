@@ -14,20 +14,19 @@
 
 use super::outbox::Spend;
 use crate::admit::quota::{Debt, Table, markup_scope, overdraft};
-use crate::host::Seconds;
-use crate::units::{TokenRate, seconds, tokens};
+use crate::units::{Seconds, TokenRate, Tokens, seconds, tokens};
 use bytemuck::{Pod, Zeroable};
 
 /// Spending normally reaches Redis within this time.
-pub const LAG: Seconds = 0.25;
+pub const LAG: Seconds = seconds(0.25);
 /// A replica's share of a client is its part of the spending over about this long.
-pub const MEMORY: Seconds = 5.0;
+pub const MEMORY: Seconds = seconds(5.0);
 /// A bucket that refills within this time is not worth telling other replicas about unasked.
-pub const QUICK: Seconds = 3.0;
+pub const QUICK: Seconds = seconds(3.0);
 /// A client that has been quiet this long counts as new.
-const FORGET: Seconds = 60.0;
+const FORGET: Seconds = seconds(60.0);
 /// A share starts from this many tokens spread evenly, as a few requests say little.
-const PRIOR: f64 = 2.0;
+const PRIOR: Tokens = tokens(2.0);
 /// This part of a rate is split evenly, so that no replica is left with none.
 const EVEN_PART: f64 = 0.05;
 /// How often a doubted debt is compared with Redis's. A busy client's moves on between looks.
@@ -41,11 +40,11 @@ pub struct Line {
     scope: u32,
     /// Zero only asks.
     rate: f32,
-    burst: f64,
+    burst: Tokens,
     /// The most that can be owed. Zero if no request has shown these to be the client's terms.
-    most: f64,
-    spent: f64,
-    known: f64,
+    most: Tokens,
+    spent: Tokens,
+    known: Tokens,
 }
 
 /// What `buckets.lua` answers for a line.
@@ -53,12 +52,12 @@ pub struct Line {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Answer {
     /// Below zero, the credit left.
-    owed: f64,
+    owed: Tokens,
     /// The fleet's recent spending, before this line.
-    usage: f64,
-    rate: f64,
+    usage: Tokens,
+    rate: TokenRate,
     /// Above zero if the debt was cut to smaller terms.
-    set_aside: f64,
+    set_aside: Tokens,
 }
 
 /// Which queue the account waits in.
@@ -81,17 +80,17 @@ pub struct Account {
     pub turn: Turn,
     checks_left: u32,
     /// What the local meter owed at `floor_at`, or zero.
-    floor: f64,
+    floor: Tokens,
     floor_at: Seconds,
     /// Stands in for the burst until a request shows it.
-    least_burst: f64,
+    least_burst: Tokens,
     touched: Seconds,
     /// The fleet's debt when last heard.
-    known: f64,
+    known: Tokens,
     known_at: Seconds,
-    own_usage: f64,
-    last_spent: f64,
-    fleet_usage: f64,
+    own_usage: Tokens,
+    last_spent: Tokens,
+    fleet_usage: Tokens,
     share_published: Seconds,
     guessing_since: Seconds,
 }
@@ -102,14 +101,14 @@ impl Account {
             unsent: Spend { client, scope, ..Spend::zeroed() },
             checks_left: CHECKS,
             touched: now,
-            known: f64::MIN,
-            share_published: f64::MIN,
+            known: tokens(f64::MIN),
+            share_published: -Seconds::INFINITY,
             ..Self::zeroed()
         }
     }
 
     pub fn add(&mut self, spend: &Spend, now: Seconds) {
-        if self.unsent.guessed == 0.0 {
+        if self.unsent.guessed == Tokens::ZERO {
             self.guessing_since = now;
         }
         if (spend.rate, spend.burst) != (self.unsent.rate, self.unsent.burst) {
@@ -141,27 +140,27 @@ impl Account {
     }
 
     pub fn has_floor(&self) -> bool {
-        self.floor > 0.0
+        self.floor > Tokens::ZERO
     }
 
     fn has_terms(&self) -> bool {
-        self.unsent.burst > 0.0
+        self.unsent.burst > Tokens::ZERO
     }
 
-    fn rate(&self) -> f64 {
-        self.unsent.rate.into()
+    fn rate(&self) -> TokenRate {
+        TokenRate::new(self.unsent.rate.into())
     }
 
     fn refill_time(&self) -> Seconds {
-        self.unsent.burst / self.rate()
+        self.unsent.burst.at(self.rate())
     }
 
-    fn known(&self, now: Seconds) -> f64 {
-        self.known - (now - self.known_at) * self.rate()
+    fn known(&self, now: Seconds) -> Tokens {
+        self.known - self.rate() * (now - self.known_at)
     }
 
-    fn local_owed(&self, now: Seconds) -> f64 {
-        (self.unsent.owed - (now - self.touched) * self.rate()).max(0.0)
+    fn local_owed(&self, now: Seconds) -> Tokens {
+        (self.unsent.owed - self.rate() * (now - self.touched)).max(Tokens::ZERO)
     }
 
     /// Whether there is a reason to keep the account. When room is short, a share is no reason.
@@ -169,27 +168,25 @@ impl Account {
         let quiet = now - self.touched;
         match self.turn {
             Turn::NONE if self.checks_left > 0 || self.has_floor() => true,
-            Turn::NONE => quiet < if crowded { 1.0 } else { FORGET },
+            Turn::NONE => quiet < if crowded { seconds(1.0) } else { FORGET },
             _ => !self.has_terms() || quiet < QUICK + self.refill_time(),
         }
     }
 
     /// Whether the client sends this replica about a request a second or more.
     pub fn is_regular(&self, now: Seconds) -> bool {
-        self.own_usage > MEMORY && now - self.touched < MEMORY
+        self.own_usage.per(MEMORY).0 > 1.0 && now - self.touched < MEMORY
     }
 
     /// Tells the workers what a token costs while Redis cannot be asked: one over this replica's share.
     pub fn publish_share(&mut self, table: &mut Table, replicas: f64, now: Seconds) {
-        if self.fleet_usage > 0.0 && now - self.share_published > FORGET / 2.0 {
+        if self.fleet_usage > Tokens::ZERO && now - self.share_published > FORGET / 2.0 {
             self.share_published = now;
             let share = (self.own_usage.min(self.fleet_usage) + PRIOR / replicas)
                 / (self.fleet_usage + PRIOR);
             let markup = 1.0 / ((1.0 - EVEN_PART) * share + EVEN_PART / replicas);
             let scope = markup_scope(self.unsent.scope);
-            table.edit(seconds(now), self.unsent.client, |client| {
-                client.set_value(scope, markup, seconds(FORGET))
-            });
+            table.edit(now, self.unsent.client, |client| client.set_value(scope, markup, FORGET));
         }
     }
 
@@ -198,42 +195,45 @@ impl Account {
         // Once an outage has outlasted the bucket, the guess is all there is to know. Starting
         // Redis from it keeps a throttled client from getting a new burst. For any other client
         // it may be only the chance of how requests were spread, and stays with this replica.
-        if self.unsent.guessed > 0.0 && now - self.guessing_since + QUICK >= self.refill_time() {
-            if self.unsent.owed >= self.unsent.burst - 1.0 {
+        if self.unsent.guessed > Tokens::ZERO
+            && now - self.guessing_since + QUICK >= self.refill_time()
+        {
+            if self.unsent.owed >= self.unsent.burst - tokens(1.0) {
                 (self.known, self.known_at) = (self.unsent.burst, self.touched + LAG);
             }
-            (self.unsent.spent, self.unsent.guessed) = (0.0, 0.0);
-            (self.floor, self.checks_left) = (0.0, 0);
+            (self.unsent.spent, self.unsent.guessed) = (Tokens::ZERO, Tokens::ZERO);
+            (self.floor, self.checks_left) = (Tokens::ZERO, 0);
         }
         if self.has_floor() && now >= self.floor_at + LAG {
-            let floor = std::mem::take(&mut self.floor) - (now - self.floor_at) * self.rate();
+            let floor = std::mem::take(&mut self.floor) - self.rate() * (now - self.floor_at);
             (self.known, self.known_at) = (self.known(now).max(floor - self.unsent.spent), now);
         }
         let taken = self.unsent;
-        (self.unsent.spent, self.unsent.guessed, self.turn) = (0.0, 0.0, Turn::NONE);
+        (self.unsent.spent, self.unsent.guessed, self.turn) =
+            (Tokens::ZERO, Tokens::ZERO, Turn::NONE);
         taken
     }
 
     /// The line for `taken`, as of now: a batch may be sent long after it was made.
     pub fn line(&self, taken: &Spend, now: Seconds) -> Line {
         // Aged by a further LAG, so that the time on the wire cannot ratchet the debt up.
-        let known = self.known(now) - LAG * self.rate();
+        let known = self.known(now) - self.rate() * LAG;
         // Spending that is reported late was repaid meanwhile, unless the bucket was in debt anyway.
-        let late = (now - taken.since - 0.8 * LAG) * self.rate();
-        let repaid = late.min(-self.known(now) - LAG * self.rate()).max(0.0);
-        let has_terms = taken.burst > 0.0;
+        let late = self.rate() * (now - taken.since - LAG * 0.8);
+        let repaid = late.min(-self.known(now) - self.rate() * LAG).max(Tokens::ZERO);
+        let has_terms = taken.burst > Tokens::ZERO;
         Line {
             client: taken.client,
             scope: taken.scope,
             rate: taken.rate,
             burst: if has_terms { taken.burst } else { self.least_burst },
             most: if has_terms {
-                taken.burst + overdraft(TokenRate::new(taken.rate.into()), tokens(taken.burst)).0
+                taken.burst + overdraft(TokenRate::new(taken.rate.into()), taken.burst)
             } else {
-                0.0
+                Tokens::ZERO
             },
-            spent: (taken.spent - repaid).max(0.0),
-            known: if known > 0.0 { known } else { f64::NEG_INFINITY },
+            spent: (taken.spent - repaid).max(Tokens::ZERO),
+            known: if known > Tokens::ZERO { known } else { -Tokens::INFINITY },
         }
     }
 
@@ -246,45 +246,44 @@ impl Account {
         sent: Seconds,
         now: Seconds,
     ) {
-        if !(answer.owed.is_finite() && answer.rate > 0.0) {
+        if !(answer.owed.is_finite() && answer.rate > TokenRate::ZERO) {
             self.check(self.unsent.spent, now);
             return;
         }
         if !self.has_terms() {
-            self.unsent.rate = answer.rate as f32;
+            self.unsent.rate = answer.rate.0 as f32;
         }
         // Both usages leave out the latest line, which would favour whoever reported last.
         let kept = ((self.known_at - sent) / MEMORY).min(0.0).exp();
         self.own_usage =
             (self.own_usage + std::mem::replace(&mut self.last_spent, taken.spent)) * kept;
         self.fleet_usage = answer.usage;
-        (self.known, self.known_at, self.share_published) = (answer.owed, sent, f64::MIN);
+        (self.known, self.known_at, self.share_published) = (answer.owed, sent, -Seconds::INFINITY);
 
         self.unsent.owed -= taken.guessed;
         let Spend { client, scope, rate, spent, .. } = self.unsent;
         let fleet_owed = self.known(now) + spent;
         // A worker cannot tell a smaller burst from an overdraft, so Redis's cut is passed on.
-        let most = match answer.set_aside > 0.0 && self.has_terms() {
+        let most = match answer.set_aside > Tokens::ZERO && self.has_terms() {
             true => self.unsent.burst + self.unsent.guessed,
-            false => f64::INFINITY,
+            false => Tokens::INFINITY,
         };
         let too_high = self.local_owed(now) > most;
         self.unsent.owed = self.unsent.owed.min(most);
         self.check(fleet_owed, now);
-        if fleet_owed > self.local_owed(now) || taken.guessed > 0.0 || too_high {
+        if fleet_owed > self.local_owed(now) || taken.guessed > Tokens::ZERO || too_high {
             let rate = TokenRate::new(rate.into());
-            table.edit(seconds(now), client, |client| {
-                let certain =
-                    client.owed(scope, rate, seconds(Seconds::INFINITY)).0 - taken.guessed;
-                client.set_owed(scope, rate, tokens(certain.min(most).max(fleet_owed)));
+            table.edit(now, client, |client| {
+                let certain = client.owed(scope, rate, Seconds::INFINITY) - taken.guessed;
+                client.set_owed(scope, rate, certain.min(most).max(fleet_owed));
             });
         }
     }
 
     /// Sets a floor if Redis holds clearly less of a slow bucket's debt than the workers reported.
-    fn check(&mut self, fleet_owed: f64, now: Seconds) {
+    fn check(&mut self, fleet_owed: Tokens, now: Seconds) {
         let local_owed = self.local_owed(now) - self.unsent.guessed;
-        let short = local_owed - fleet_owed > 0.5 + 2.0 * LAG * self.rate();
+        let short = local_owed - fleet_owed > tokens(0.5) + self.rate() * LAG * 2.0;
         if !(short && self.has_terms() && self.refill_time() > QUICK) {
             self.checks_left = 0;
         } else if self.checks_left > 0 && !self.has_floor() {

@@ -9,8 +9,8 @@ use super::handover::Handover;
 use super::outbox::Spend;
 use super::wire::{Pipeline, Problem};
 use crate::admit::quota::{Table, Walk};
-use crate::host::Seconds;
 use crate::store::take;
+use crate::units::{Seconds, TokenRate, Tokens, seconds};
 use bytemuck::{Pod, Zeroable, bytes_of};
 use hashbrown::HashMap;
 use std::collections::VecDeque;
@@ -19,7 +19,7 @@ use std::collections::VecDeque;
 const BATCH: usize = 1_024;
 const ACCOUNTS: usize = 50_000;
 /// Half the time for which `buckets.lua` remembers a number.
-const RESEND_FOR: Seconds = 1_800.0;
+const RESEND_FOR: Seconds = seconds(1_800.0);
 /// The sets of the client table that one tick reads, while restoring.
 const SETS_PER_TICK: usize = 1_024;
 
@@ -116,7 +116,9 @@ impl Ledger {
                 self.restoring = None;
                 return;
             };
-            for debt in debts.iter().filter(|debt| debt.owed > QUICK * f64::from(debt.rate)) {
+            for debt in
+                debts.iter().filter(|debt| debt.owed > TokenRate::new(debt.rate.into()) * QUICK)
+            {
                 let new = Account::new(debt.client, debt.scope, now);
                 let bucket = new.unsent.bucket();
                 self.accounts.entry(bucket).or_insert(new).doubt(debt, now);
@@ -208,11 +210,11 @@ impl Ledger {
         };
         if now - batch.id.made > RESEND_FOR {
             // Redis may have counted it and forgotten so. Restoring makes up for it if not.
-            batch.spends.iter_mut().for_each(|spend| spend.spent = 0.0);
+            batch.spends.iter_mut().for_each(|spend| spend.spent = Tokens::ZERO);
         }
         let BatchId { sender, sequence, .. } = batch.id;
         let mut argument =
-            bytes_of(&[sequence, self.cursor, page as f64, LAG, MEMORY, QUICK]).to_vec();
+            bytes_of(&[sequence, self.cursor, page as f64, LAG.0, MEMORY.0, QUICK.0]).to_vec();
         let prefix = &self.prefix;
         let mut keys = vec![format!("{prefix}sender:{sender:016x}"), format!("{prefix}debtors")];
         for taken in &batch.spends {

@@ -21,21 +21,22 @@ pub use view::View;
 
 use crate::admit::quota::Table;
 use crate::config::{Config, Fleet};
-use crate::host::{Call, Seconds};
+use crate::host::Call;
 use crate::store::{Key, Store};
 use crate::telemetry::Fault;
+use crate::units::{Seconds, seconds};
 use handover::Handover;
 use ledger::Ledger;
 use roster::Roster;
 use wire::{Pipeline, Problem};
 
 /// The time between syncs: just under four busy ticks, and under four idle ones.
-const PERIOD: Seconds = 0.09;
-const IDLE_PERIOD: Seconds = 0.35;
+const PERIOD: Seconds = seconds(0.09);
+const IDLE_PERIOD: Seconds = seconds(0.35);
 /// Busy ceilings beyond this many are split evenly.
 const MAX_SHARED_CEILINGS: usize = 128;
 /// Envoy answers every call by its timeout; this much later the answer has been lost.
-const CALL_LOST: Seconds = 2.0;
+const CALL_LOST: Seconds = seconds(2.0);
 
 /// The controller's side of the fleet.
 pub struct Link {
@@ -113,8 +114,8 @@ impl Link {
             roster: Roster::new(prefix.clone()),
             ledger: Ledger::new(prefix, sender),
             call: None,
-            sent: Seconds::MIN,
-            swept: 0.0,
+            sent: -Seconds::INFINITY,
+            swept: Seconds::ZERO,
         }
     }
 
@@ -124,12 +125,12 @@ impl Link {
             self.ledger.take_over(handover, now);
         }
         self.collect(now);
-        if now - self.swept >= 1.0 {
+        if now - self.swept >= seconds(1.0) {
             self.swept = now;
             self.ledger.sweep(now);
         }
         let waited = now - self.sent;
-        if self.call.is_some() && waited > self.fleet.timeout().0 + CALL_LOST {
+        if self.call.is_some() && waited > self.fleet.timeout() + CALL_LOST {
             self.receive(&[], now);
         }
         self.roster.divide(&self.fleet, &self.view, ceilings, now);
@@ -173,7 +174,7 @@ impl Link {
             authority: self.authority.clone(),
             path: "/".into(),
             body: pipeline.finish(),
-            timeout: self.fleet.timeout().0,
+            timeout: self.fleet.timeout(),
         });
         if self.call.is_none() {
             self.receive(&[], now);
@@ -238,7 +239,7 @@ impl Link {
             ("fleet_connected", view.is_connected().into()),
             ("fleet_replicas", view.replicas(&self.fleet).into()),
             ("fleet_backlog", view.backlog.into()),
-            ("fleet_cap", view.cap(now).map_or(0, |cap| cap.ceil() as u64)),
+            ("fleet_cap", view.cap(now).map_or(0, |cap| cap.0.ceil() as u64)),
         ] {
             host.record(telemetry.gauge(name), value);
         }

@@ -4,9 +4,9 @@ use super::profile;
 use super::view::View;
 use crate::admit::quota::{Sizes, Window};
 use crate::config::{Config, Fleet};
-use crate::host::Seconds;
 use crate::request::digest::ClientId;
 use crate::store::{Key, Kind, Store, take};
+use crate::units::{Seconds, Tokens, tokens};
 use bytemuck::{Pod, Zeroable};
 use hashbrown::HashMap;
 
@@ -23,13 +23,13 @@ pub struct Spend {
     pub client: ClientId,
     pub scope: u32,
     pub rate: f32,
-    pub burst: f64,
+    pub burst: Tokens,
     /// The local debt after the last request.
-    pub owed: f64,
+    pub owed: Tokens,
     /// Zero if every request was refused.
-    pub spent: f64,
+    pub spent: Tokens,
     /// Tokens charged on top, for what the other replicas are taken to have admitted.
-    pub guessed: f64,
+    pub guessed: Tokens,
     /// The time of the first request.
     pub since: Seconds,
 }
@@ -41,7 +41,7 @@ impl Spend {
 
     /// Whether the client could soon be refused, so that other replicas need to know.
     pub fn is_near_limit(&self) -> bool {
-        self.owed > 1.0 && self.owed >= self.burst / 2.0
+        self.owed > tokens(1.0) && self.owed >= self.burst / 2.0
     }
 
     /// Whether a store of `capacity` that holds `held` takes this. A fifth is kept for those near their limit.
@@ -53,7 +53,11 @@ impl Spend {
         *self = Self {
             spent: self.spent + later.spent,
             guessed: self.guessed + later.guessed,
-            since: if self.spent > 0.0 { self.since.min(later.since) } else { later.since },
+            since: if self.spent > Tokens::ZERO {
+                self.since.min(later.since)
+            } else {
+                later.since
+            },
             ..*later
         };
     }
@@ -91,15 +95,15 @@ impl Reporter {
         (self.view.failing != 0).then(|| self.view.replicas(&self.fleet).into())
     }
 
-    pub fn record(&mut self, client: ClientId, windows: &[Window], spent: f64, now: Seconds) {
+    pub fn record(&mut self, client: ClientId, windows: &[Window], spent: Tokens, now: Seconds) {
         for window in windows {
-            let spent = spent.min(window.burst.0);
+            let spent = spent.min(window.burst);
             let spend = Spend {
                 client,
                 scope: window.scope,
                 rate: window.rate.0 as f32,
-                burst: window.burst.0,
-                owed: window.owed.0,
+                burst: window.burst,
+                owed: window.owed,
                 spent,
                 guessed: spent * (window.markup - 1.0),
                 since: now,

@@ -7,24 +7,23 @@
 
 use crate::admit::gate::limits::Limits;
 use crate::config::{Config, Rate, Scope};
-use crate::host::Seconds;
 use crate::measure::samples::Counts;
-use crate::units::{self, TokenRate, tokens};
+use crate::units::{Seconds, TokenRate, seconds, tokens};
 
 /// Long enough to smooth chance arrivals, and short enough to follow a change within two seconds.
-const DEMAND_MEMORY: Seconds = 0.4;
+const DEMAND_MEMORY: Seconds = seconds(0.4);
 /// Under a cap, no more than this much time's worth of requests goes through at once.
-const CAP_BURST: Seconds = 0.25;
+const CAP_BURST: Seconds = seconds(0.25);
 
 #[derive(Clone, Copy, Default)]
 pub struct Portion {
     /// `None` outside a fleet.
     pub share: Option<f64>,
     /// The operator's cap on the whole fleet.
-    pub cap: Option<f64>,
+    pub cap: Option<TokenRate>,
     /// Tokens per second that reach this replica's ceiling, and the rate that it allows.
-    pub demand: f64,
-    pub rate: f64,
+    pub demand: TokenRate,
+    pub rate: TokenRate,
 }
 
 /// One of this replica's ceilings, as the fleet sees it.
@@ -43,10 +42,9 @@ pub fn is_shared(config: &Config) -> bool {
 }
 
 impl Portion {
-    pub fn observe(&mut self, counts: &Counts, limits: &Limits, elapsed: units::Seconds) {
-        self.demand =
-            (self.demand * DEMAND_MEMORY + counts.demanded.0) / (DEMAND_MEMORY + elapsed.0);
-        self.rate = limits.rate.0;
+    pub fn observe(&mut self, counts: &Counts, limits: &Limits, elapsed: Seconds) {
+        self.demand = (self.demand * DEMAND_MEMORY + counts.demanded).per(DEMAND_MEMORY + elapsed);
+        self.rate = limits.rate;
     }
 
     /// This replica's share of a shared ceiling, and the config cut down to it.
@@ -70,8 +68,8 @@ impl Portion {
 
     pub fn apply_cap(&self, limits: &mut Limits) {
         if let Some(rate) = self.cap.zip(self.share).map(|(cap, share)| cap * share) {
-            limits.rate = limits.rate.min(TokenRate::new(rate));
-            limits.burst = limits.burst.min(tokens((rate * CAP_BURST).max(1.0)));
+            limits.rate = limits.rate.min(rate);
+            limits.burst = limits.burst.min((rate * CAP_BURST).max(tokens(1.0)));
         }
     }
 }

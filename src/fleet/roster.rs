@@ -5,12 +5,12 @@ use super::view::View;
 use super::wire::{Pipeline, Problem};
 use super::{IDLE_PERIOD, MAX_SHARED_CEILINGS};
 use crate::config::{Config, Fleet};
-use crate::host::Seconds;
 use crate::store::take;
+use crate::units::{Seconds, TokenRate, seconds};
 use bytemuck::bytes_of;
 
 /// When Redis comes back empty the others are missing from it too, for up to this long.
-const SETTLE: Seconds = 1.0;
+const SETTLE: Seconds = seconds(1.0);
 /// A cap of zero would leave no wait to tell a client.
 const LEAST_CAP: f64 = 0.01;
 
@@ -37,7 +37,7 @@ impl Roster {
             prefix,
             groups: Vec::new(),
             answered: false,
-            settled: 0.0,
+            settled: Seconds::ZERO,
             bad_cap: false,
             other_secrets: false,
         }
@@ -58,11 +58,12 @@ impl Roster {
         now: Seconds,
     ) {
         let prefix = &self.prefix;
-        let lapse =
-            IDLE_PERIOD + 0.3 + config.fleet.as_ref().map_or(0.0, |fleet| fleet.timeout().0);
+        let lapse = IDLE_PERIOD
+            + seconds(0.3)
+            + config.fleet.as_ref().map_or(Seconds::ZERO, |fleet| fleet.timeout());
         let mut keys = vec![format!("{prefix}cap"), format!("{prefix}replicas")];
         let mut argument =
-            [bytes_of(&view.replica), bytes_of(&[lapse, secret_mark.into(), 0.0, 0.0])].concat();
+            [bytes_of(&view.replica), bytes_of(&[lapse.0, secret_mark.into(), 0.0, 0.0])].concat();
         self.groups.clear();
         let divided = portion::is_shared(config) || view.cap(now).is_some();
         for ceiling in ceilings
@@ -71,7 +72,7 @@ impl Roster {
             .take(MAX_SHARED_CEILINGS)
         {
             let (gate, portion) = (ceiling.id(), *ceiling.portion());
-            self.groups.push(Group { gate, demand: portion.demand, share: None });
+            self.groups.push(Group { gate, demand: portion.demand.0, share: None });
             keys.push(format!("{prefix}ceiling:{gate:016x}"));
             argument.extend_from_slice(bytes_of(&[portion.demand, portion.rate]));
         }
@@ -93,10 +94,10 @@ impl Roster {
         view.replicas = (members as u32).max(least);
         self.other_secrets = other_secrets > 0.0;
         self.bad_cap = cap < 0.0 || cap.is_nan();
-        view.cap = cap.max(LEAST_CAP);
+        view.cap = TokenRate::new(cap.max(LEAST_CAP));
         view.cap_until = match milliseconds {
-            _ if self.bad_cap || cap.is_infinite() => 0.0,
-            0.0.. => now + milliseconds / 1e3,
+            _ if self.bad_cap || cap.is_infinite() => Seconds::ZERO,
+            0.0.. => now + seconds(milliseconds / 1e3),
             _ => Seconds::INFINITY,
         };
         for group in &mut self.groups {

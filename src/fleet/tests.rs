@@ -26,7 +26,7 @@ fn in_fleet(env: &[(&str, &str)]) -> Proxy {
 fn answer(proxy: &Proxy, body: &[u8]) {
     let token = proxy.host.calls.borrow().len() as u32 - 1;
     let mut filter = proxy.roots[0].filter.borrow_mut();
-    assert!(filter.controller.reply(token, Some(200), body, proxy.now()));
+    assert!(filter.controller.reply(token, Some(200), body, proxy.time()));
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn reports_that_nobody_collects_are_bounded_and_counted() {
     for client in 0..12_000 {
         assert!(proxy.admits(&[(ID, &client.to_string())]));
         if client % 1_000 == 999 {
-            filter.borrow_mut().limiter.tick(&mut Vec::new(), proxy.now());
+            filter.borrow_mut().limiter.tick(&mut Vec::new(), proxy.time());
         }
     }
     let outbox = proxy.host.get(b"tidegate\0api\0fleet_outbox\0").unwrap().0;
@@ -129,13 +129,13 @@ fn only_requests_that_go_upstream_are_reported_and_for_every_client_they_name() 
     let limiter = &mut proxy.roots[0].filter.borrow_mut().limiter;
     for _ in 0..4 {
         proxy.skip(0.1);
-        let resolved = limiter.serve_queues(proxy.now());
+        let resolved = limiter.serve_queues(proxy.time());
         admitted +=
             resolved.iter().filter(|(_, action)| matches!(action, Action::Continue(_))).count();
     }
-    limiter.tick(&mut Vec::new(), proxy.now());
+    limiter.tick(&mut Vec::new(), proxy.time());
     let mut spent = Vec::new();
     outbox::drain(&Store::new(proxy.host.clone(), "api"), &mut |spend| spent.push(spend.spent));
     assert!(sent.iter().any(|sent| sent.action == Action::Pause) && admitted < 10);
-    assert_eq!(spent, [admitted as f64; 2]);
+    assert_eq!(spent, [crate::units::tokens(admitted as f64); 2]);
 }

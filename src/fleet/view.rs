@@ -2,8 +2,8 @@
 
 use super::wire::Problem;
 use crate::config::Fleet;
-use crate::host::Seconds;
 use crate::store::{Key, Kind, Store};
+use crate::units::{Seconds, TokenRate};
 use bytemuck::{Pod, Zeroable};
 
 const VIEW: Kind = Kind::new("fleet");
@@ -15,7 +15,7 @@ pub struct View {
     pub replica: u64,
     /// When a sync last succeeded; zero if none has.
     pub synced: Seconds,
-    pub cap: f64,
+    pub cap: TokenRate,
     pub cap_until: Seconds,
     /// Zero until Redis has been reached.
     pub replicas: u32,
@@ -43,7 +43,7 @@ impl View {
     }
 
     pub fn is_connected(&self) -> bool {
-        self.synced > 0.0 && self.failing == 0
+        self.synced > Seconds::ZERO && self.failing == 0
     }
 
     pub fn replicas(&self, fleet: &Fleet) -> u32 {
@@ -51,7 +51,7 @@ impl View {
     }
 
     /// The operator's cap, while it lasts.
-    pub fn cap(&self, now: Seconds) -> Option<f64> {
+    pub fn cap(&self, now: Seconds) -> Option<TokenRate> {
         (now < self.cap_until).then_some(self.cap)
     }
 }

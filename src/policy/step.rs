@@ -81,8 +81,7 @@ impl Interval {
         if let Some(stats) = seen.stats {
             self.stats_completed += requests(stats.completed as f64);
             self.stats_failed += requests(stats.failed as f64);
-            self.stats_p95 =
-                stats.p95.map(seconds).into_iter().chain(self.stats_p95).reduce(Seconds::max);
+            self.stats_p95 = stats.p95.into_iter().chain(self.stats_p95).reduce(Seconds::max);
             self.saturation_sum += stats.saturation.unwrap_or(0.0);
             self.saturation_readings += f64::from(stats.saturation.is_some());
         }

@@ -1,7 +1,7 @@
 //! One root of the filter: a limiter, a member of the election, and a controller in case it wins.
 
 use crate::config::{Config, ConfigError};
-use crate::host::{Host, Seconds};
+use crate::host::Host;
 use crate::request::Headers;
 use crate::request::digest::{SECRET_VARIABLE, Secret};
 use crate::runtime::controller::Controller;
@@ -10,6 +10,7 @@ use crate::runtime::limiter::StreamId;
 use crate::runtime::limiter::{Action, Limiter};
 use crate::runtime::{naming, refused_config, tick};
 use crate::store::{Kind, Store};
+use crate::units::Seconds;
 use std::rc::Rc;
 
 const SECRET: Kind = Kind::new("secret");
@@ -44,8 +45,8 @@ impl Filter {
             limiter: Limiter::new(&store, Rc::new(config), secret, now),
             controller: Controller::of_filter(&store),
             member: Member::new(&store, config_text, published, now),
-            ticked: 0.0,
-            last_heartbeat: 0.0,
+            ticked: Seconds::ZERO,
+            last_heartbeat: Seconds::ZERO,
             busy: false,
             controlling: false,
         })
@@ -69,7 +70,7 @@ impl Filter {
             tick::QUEUEING
         } else if self.busy || self.controlling {
             tick::BUSY
-        } else if self.controller.holds_lease() || self.last_heartbeat == 0.0 {
+        } else if self.controller.holds_lease() || self.last_heartbeat == Seconds::ZERO {
             tick::CONTROLLING
         } else {
             tick::IDLE
@@ -85,9 +86,9 @@ impl Filter {
         self.ticked = now;
         let mut woken = Vec::new();
         self.busy = self.limiter.tick(&mut woken, now)
-            || now - self.member.last_request() < 2.0 * HEARTBEAT;
-        let heartbeat =
-            now - self.last_heartbeat >= HEARTBEAT - tick::BUSY || self.last_heartbeat == 0.0;
+            || now - self.member.last_request() < HEARTBEAT * 2.0;
+        let heartbeat = now - self.last_heartbeat >= HEARTBEAT - tick::BUSY
+            || self.last_heartbeat == Seconds::ZERO;
         if heartbeat || !woken.is_empty() {
             self.last_heartbeat = now;
             self.member.heartbeat(&woken, now);
@@ -100,7 +101,7 @@ impl Filter {
 
     /// The root is going away in good order.
     pub fn close(&mut self, now: Seconds) {
-        if self.last_heartbeat > 0.0 || self.member.last_request() > 0.0 {
+        if self.last_heartbeat > Seconds::ZERO || self.member.last_request() > Seconds::ZERO {
             self.limiter.close(now);
             self.controller.resign();
             self.member.leave();

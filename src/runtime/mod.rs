@@ -14,14 +14,14 @@ pub mod status;
 
 /// How often a root ticks, by what it is doing.
 pub mod tick {
-    use crate::host::Seconds;
+    use crate::units::{Seconds, seconds};
 
     /// Queued requests are released on the tick, so this is how even their stream is.
-    pub const QUEUEING: Seconds = 0.003;
+    pub const QUEUEING: Seconds = seconds(0.003);
     /// Samples reach the controller, and its limits the workers, within two of these.
-    pub const BUSY: Seconds = 0.025;
+    pub const BUSY: Seconds = seconds(0.025);
     /// An idle controller notices new traffic within this.
-    pub const CONTROLLING: Seconds = 0.1;
+    pub const CONTROLLING: Seconds = seconds(0.1);
     /// Just often enough to keep a config from lapsing, and to notice a lease that has.
-    pub const IDLE: Seconds = 0.45;
+    pub const IDLE: Seconds = seconds(0.45);
 }

@@ -10,10 +10,11 @@
 use super::election::{Election, PublicConfig};
 use super::naming;
 use crate::config::Config;
-use crate::host::{Host, MetricId, Seconds};
+use crate::host::{Host, MetricId};
 use crate::request::digest::fingerprint;
 use crate::store::{Key, Kind, Store};
 use crate::telemetry::Fault;
+use crate::units::{Seconds, seconds};
 use std::cell::RefCell;
 use std::rc::Rc;
 
@@ -27,7 +28,7 @@ const VM_OF_PLUGIN: Kind = Kind::new("vm_of_plugin");
 const LONGEST_NAME: usize = 64;
 
 /// The fault is counted again this often, so that an alert on its increase lasts as long as it does.
-const REPORT_EVERY: Seconds = 1.0;
+const REPORT_EVERY: Seconds = seconds(1.0);
 
 const CONFIGS_KEPT: usize = 100;
 

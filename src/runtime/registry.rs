@@ -3,8 +3,9 @@
 use super::election::{Election, PublicConfig};
 use super::gate_list;
 use crate::admit::quota::Table;
-use crate::host::{Host, Seconds};
+use crate::host::Host;
 use crate::store::{Kind, Record, Store};
+use crate::units::{Seconds, seconds};
 use std::rc::Rc;
 
 const LIMITERS: Kind = Kind::new("limiters");
@@ -12,14 +13,14 @@ pub const MAX_LIMITERS: usize = 1_000;
 
 /// When some root last looked for removed limiters.
 const SWEPT: Kind = Kind::new("swept");
-const SWEEP_EVERY: Seconds = 4.0;
+const SWEEP_EVERY: Seconds = seconds(4.0);
 /// Freeing a client table holds up its thread for some milliseconds.
 const FREED_PER_SWEEP: usize = 4;
 /// A limiter that is put back within this time finds its clients' quotas as it left them,
 /// unless the list has filled up.
-pub const KEPT_FOR: Seconds = 3600.0;
+pub const KEPT_FOR: Seconds = seconds(3600.0);
 /// Its gates go sooner, since their gauges would keep alerts firing.
-const GATES_KEPT_FOR: Seconds = 60.0;
+const GATES_KEPT_FOR: Seconds = seconds(60.0);
 
 /// The limiters' names, oldest first. Some may have been removed.
 pub fn names(host: &Rc<dyn Host>) -> Vec<String> {
@@ -44,12 +45,13 @@ pub fn sweep(host: &Rc<dyn Host>, now: Seconds) {
         return;
     }
     let names = registry.names(&LIMITERS);
-    let kept_for = if names.len() < MAX_LIMITERS { KEPT_FOR } else { 0.0 };
+    let kept_for = if names.len() < MAX_LIMITERS { KEPT_FOR } else { Seconds::ZERO };
     let mut freed = 0;
     for limiter in names.iter().map(|name| Store::new(host.clone(), name)) {
         let election = Election::read(&limiter);
         // A corrupt record reads as zeroes, which say nothing of the limiter's filters.
-        let removed_for = election.removed_for(now).filter(|_| election.config.renewed > 0.0);
+        let removed_for =
+            election.removed_for(now).filter(|_| election.config.renewed > Seconds::ZERO);
         if removed_for > Some(GATES_KEPT_FOR.min(kept_for)) {
             gate_list::release(&limiter, &gate_list::read(&limiter));
         }

@@ -3,8 +3,9 @@
 use super::controller::Controller;
 use super::election::HEARTBEAT;
 use super::{registry, tick};
-use crate::host::{Host, Seconds};
+use crate::host::Host;
 use crate::store::Store;
+use crate::units::Seconds;
 use hashbrown::HashMap;
 use std::rc::Rc;
 
@@ -16,7 +17,7 @@ pub struct Service {
 
 impl Service {
     pub fn new(host: Rc<dyn Host>) -> Self {
-        Self { host, controllers: Vec::new(), registry_read: Seconds::NEG_INFINITY }
+        Self { host, controllers: Vec::new(), registry_read: -Seconds::INFINITY }
     }
 
     /// Returns the time until the next tick is wanted.

@@ -1,6 +1,7 @@
 //! A host in memory, for tests and simulations.
 
-use crate::host::{Call, Host, MetricId, MetricKind, Seconds, Versioned};
+use crate::host::{Call, Host, MetricId, MetricKind, Versioned};
+use crate::units::Seconds;
 use hashbrown::HashMap;
 use siphasher::sip::SipHasher13;
 use std::cell::{Cell, RefCell};

@@ -1,7 +1,7 @@
 //! A simulated proxy: filter roots and a service that share one host, each ticking when it asks to.
 
 use crate::config::Config;
-use crate::host::{Host, Seconds};
+use crate::host::Host;
 use crate::request::Headers;
 use crate::runtime::filter::Filter;
 use crate::runtime::limiter::StreamId;
@@ -9,14 +9,15 @@ use crate::runtime::limiter::{Action, HeaderList, Reply};
 use crate::runtime::service::Service;
 use crate::runtime::status::{self, LimiterStatus, UpstreamStatus};
 use crate::testing::MemoryHost;
+use crate::units::{Seconds, seconds};
 use serde_json::{Value, json};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 /// The limiter takes a time of zero for "never".
-pub const START: Seconds = 1000.0;
+pub const START: f64 = 1000.0;
 /// How long a worker takes to answer its doorbell.
-const WAKE_UP: Seconds = 0.0002;
+const WAKE_UP: f64 = 0.0002;
 pub const ID: &str = "x-client-id";
 pub const ANN: Fields = &[(ID, "ann")];
 pub const BOB: Fields = &[(ID, "bob")];
@@ -55,7 +56,7 @@ pub fn assert_near(actual: f64, expected: f64, tolerance: f64) {
 
 pub struct Root {
     pub filter: RefCell<Filter>,
-    due: Cell<Seconds>,
+    due: Cell<f64>,
 }
 
 /// A request that has been decided or queued.
@@ -76,10 +77,10 @@ impl Sent {
 pub struct Proxy {
     pub host: Rc<MemoryHost>,
     pub roots: Vec<Rc<Root>>,
-    pub service: RefCell<Option<(Service, Seconds)>>,
+    pub service: RefCell<Option<(Service, f64)>>,
     /// Queued requests whose wait is over, and when it ended.
-    pub resolved: RefCell<Vec<(StreamId, Action, Seconds)>>,
-    elapsed: Cell<Seconds>,
+    pub resolved: RefCell<Vec<(StreamId, Action, f64)>>,
+    elapsed: Cell<f64>,
     last_stream: Cell<StreamId>,
 }
 
@@ -91,8 +92,13 @@ impl Proxy {
         proxy
     }
 
-    pub fn now(&self) -> Seconds {
+    pub fn now(&self) -> f64 {
         START + self.elapsed.get()
+    }
+
+    /// [`Self::now`], as the limiter takes it. Tests and simulations count in plain numbers.
+    pub fn time(&self) -> Seconds {
+        seconds(self.now())
     }
 
     /// Adds roots, and leaves the others running.
@@ -103,9 +109,9 @@ impl Proxy {
     pub fn configure_from_text(&mut self, workers: usize, text: &[u8]) {
         for _ in 0..workers {
             let config = Config::parse(text).unwrap();
-            let filter = Filter::new(self.host.clone(), config, text, "api", self.now()).unwrap();
+            let filter = Filter::new(self.host.clone(), config, text, "api", self.time()).unwrap();
             self.roots.push(Rc::new(Root {
-                due: Cell::new(self.now() + filter.tick_period()),
+                due: Cell::new(self.now() + filter.tick_period().0),
                 filter: RefCell::new(filter),
             }));
         }
@@ -116,7 +122,7 @@ impl Proxy {
         let old = std::mem::take(&mut self.roots);
         self.configure(old.len(), config);
         for root in old {
-            root.filter.borrow_mut().close(self.now());
+            root.filter.borrow_mut().close(self.time());
         }
     }
 
@@ -131,17 +137,17 @@ impl Proxy {
     }
 
     /// Lets time pass with no ticks.
-    pub fn skip(&self, span: Seconds) {
+    pub fn skip(&self, span: f64) {
         self.elapsed.set(self.elapsed.get() + span);
-        self.host.wall_clock.set(self.now());
+        self.host.wall_clock.set(self.time());
     }
 
     /// When a root or the service next ticks. Any other call may bring it forward.
-    pub fn next_tick(&self) -> Seconds {
+    pub fn next_tick(&self) -> f64 {
         for (doorbell, at) in self.host.rung.take() {
             let rung = |root: &&Rc<Root>| root.filter.borrow().limiter.doorbell() == Some(doorbell);
             for root in self.roots.iter().filter(rung) {
-                root.due.set(root.due.get().min(at + WAKE_UP));
+                root.due.set(root.due.get().min(at.0 + WAKE_UP));
             }
         }
         let service = self.service.borrow().as_ref().map(|(_, due)| *due);
@@ -149,12 +155,12 @@ impl Proxy {
         dues.fold(f64::INFINITY, f64::min)
     }
 
-    pub fn run(&self, span: Seconds) {
+    pub fn run(&self, span: f64) {
         self.run_until(self.now() + span);
     }
 
     /// Runs every tick that is due by `end`.
-    pub fn run_until(&self, end: Seconds) {
+    pub fn run_until(&self, end: f64) {
         loop {
             let next = self.next_tick();
             self.skip((next.min(end) - self.now()).max(0.0));
@@ -164,15 +170,15 @@ impl Proxy {
             let now = self.now();
             for root in self.roots.iter().filter(|root| root.due.get() <= next) {
                 let mut filter = root.filter.borrow_mut();
-                for (id, action) in filter.tick(now) {
+                for (id, action) in filter.tick(self.time()) {
                     self.resolved.borrow_mut().push((id, action, now));
                 }
-                root.due.set(now + filter.tick_period());
+                root.due.set(now + filter.tick_period().0);
             }
             if let Some((service, due)) = &mut *self.service.borrow_mut()
                 && *due <= next
             {
-                *due = now + service.tick(now);
+                *due = now + service.tick(self.time()).0;
             }
         }
     }
@@ -193,7 +199,7 @@ impl Proxy {
 
     /// Envoy shows the filter a body only once the request has been let go.
     pub fn end_upload(&self, sent: &Sent) {
-        sent.root.filter.borrow_mut().limiter.uploaded(sent.id, self.now());
+        sent.root.filter.borrow_mut().limiter.uploaded(sent.id, self.time());
     }
 
     fn begin(&self, worker: usize, headers: Headers, complete: bool) -> Sent {
@@ -201,8 +207,8 @@ impl Proxy {
         let id = self.last_stream.get() + 1;
         self.last_stream.set(id);
         let mut filter = root.filter.borrow_mut();
-        let action = filter.request(id, headers, complete, now);
-        root.due.set(root.due.get().min(now + filter.tick_period()));
+        let action = filter.request(id, headers, complete, self.time());
+        root.due.set(root.due.get().min(now + filter.tick_period().0));
         drop(filter);
         Sent { id, action, root }
     }
@@ -217,13 +223,13 @@ impl Proxy {
         let defaults = [(":status", "200"), ("x-envoy-upstream-service-time", "1")];
         with_headers(&[fields, &defaults].concat(), |headers| {
             let limiter = &mut sent.root.filter.borrow_mut().limiter;
-            limiter.response(sent.id, headers, false, self.now())
+            limiter.response(sent.id, headers, false, self.time())
         })
     }
 
     pub fn trailers(&self, sent: &Sent, fields: Fields) {
         with_headers(fields, |headers| {
-            sent.root.filter.borrow_mut().limiter.trailers(sent.id, headers, self.now());
+            sent.root.filter.borrow_mut().limiter.trailers(sent.id, headers, self.time());
         });
     }
 
@@ -236,7 +242,7 @@ impl Proxy {
 
     pub fn hang_up(&self, sent: &Sent) {
         let limiter = &mut sent.root.filter.borrow_mut().limiter;
-        limiter.end(sent.id, self.now());
+        limiter.end(sent.id, self.time());
     }
 
     pub fn admits_on(&self, worker: usize, fields: Fields) -> bool {
@@ -266,7 +272,7 @@ impl Proxy {
     }
 
     pub fn limiters(&self) -> Vec<LimiterStatus> {
-        status::collect(&(self.host.clone() as Rc<dyn Host>), self.now()).limiters
+        status::collect(&(self.host.clone() as Rc<dyn Host>), self.time()).limiters
     }
 
     pub fn status(&self) -> LimiterStatus {

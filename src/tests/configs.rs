@@ -107,7 +107,7 @@ fn a_config_that_is_only_validated_or_warming_changes_nothing() {
     serve(&proxy, &[0], 0);
     proxy.configure(2, fixed(7));
     let validated = proxy.roots.pop().unwrap();
-    validated.filter.borrow_mut().close(proxy.now());
+    validated.filter.borrow_mut().close(proxy.time());
     serve(&proxy, &[0], 100);
     assert_eq!(proxy.upstream().ceiling, Some(100.0));
 }

@@ -61,7 +61,7 @@ fn a_trapped_workers_tokens_return() {
 #[test]
 fn a_closing_root_returns_its_tokens_at_once() {
     let proxy = after_a_request_on_the_first_of_two_workers();
-    proxy.roots[0].filter.borrow_mut().close(proxy.now());
+    proxy.roots[0].filter.borrow_mut().close(proxy.time());
     assert_eq!(burst_on_last_worker(&proxy), 199);
 }
 

@@ -39,7 +39,7 @@ fn an_idle_client_saves_no_more_than_its_burst() {
 fn a_wall_clock_jump_refills_nothing() {
     let proxy = Proxy::new(1, json!({"client": {"rate": "2/h"}}));
     assert_eq!(proxy.burst(3, ANN), 2);
-    proxy.host.wall_clock.set(2e9);
+    proxy.host.wall_clock.set(crate::units::seconds(2e9));
     assert!(!proxy.admits(ANN));
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 fn remove_filters(proxy: &mut Proxy) {
     for root in std::mem::take(&mut proxy.roots) {
-        root.filter.borrow_mut().close(proxy.now());
+        root.filter.borrow_mut().close(proxy.time());
     }
 }
 
@@ -41,7 +41,7 @@ fn a_removed_limiter_keeps_its_quotas_for_a_while_and_then_frees_them() {
     let mut proxy = Proxy::new(1, daily("old"));
     assert_eq!(proxy.burst(5, ANN), 3);
     (0..5000).for_each(|client| _ = proxy.admits(&[(ID, &client.to_string())]));
-    for (absence, admitted) in [(KEPT_FOR - 60.0, 0), (KEPT_FOR, 3)] {
+    for (absence, admitted) in [(KEPT_FOR.0 - 60.0, 0), (KEPT_FOR.0, 3)] {
         proxy.run(2.0);
         remove_filters(&mut proxy);
         let values = |proxy: &Proxy| -> usize {
@@ -89,7 +89,7 @@ fn admitted(proxy: &Proxy, cluster: &str, count: usize) -> usize {
 fn an_idle_cluster_is_released_but_its_ceiling_is_not_refilled() {
     let proxy = gateway();
     assert_eq!(admitted(&proxy, "gone", 3), 2);
-    for (wait, listed) in [(IDLE_GATE_KEPT - 60.0, 1), (120.0, 0)] {
+    for (wait, listed) in [(IDLE_GATE_KEPT.0 - 60.0, 1), (120.0, 0)] {
         proxy.run(wait);
         assert_eq!(proxy.status().upstreams.len(), listed);
         assert_eq!(proxy.host.sum("upstream.gone.ceiling"), listed as u64);

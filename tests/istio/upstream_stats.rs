@@ -6,6 +6,7 @@ use std::cell::Cell;
 use tidegate::config::UpstreamStats;
 use tidegate::measure::upstream_stats::{Reading, StatsReader};
 use tidegate::testing::MemoryHost;
+use tidegate::units::seconds;
 use tidegate_lab::config::{Bootstrap, Listener, MAIN, cluster, merge, route};
 use tidegate_lab::upstream::script;
 use tidegate_lab::{Client, Envoy, Upstream, eventually, get};
@@ -16,9 +17,9 @@ const CLUSTER: &str = "outbound|80||my-app.default.svc:http";
 async fn read(reader: &mut StatsReader, envoy: &Envoy, clock: &Cell<f64>) -> Option<Reading> {
     let host = MemoryHost::default();
     let now = clock.replace(clock.get() + 1.0);
-    reader.poll(&host, now, &UpstreamStats::default(), 1.0, &[CLUSTER]);
+    reader.poll(&host, seconds(now), &UpstreamStats::default(), seconds(1.0), &[CLUSTER]);
     let reply = envoy.admin(&host.calls.take()[0].path).await.unwrap();
-    assert!(reader.reply(now, 0, Some(reply.status()), &reply.body));
+    assert!(reader.reply(seconds(now), 0, Some(reply.status()), &reply.body));
     assert_eq!(reader.problem(), None);
     reader.take(CLUSTER)
 }
@@ -58,7 +59,7 @@ async fn reads_latency_failures_and_saturation() -> Result<()> {
     upstream.release();
     eventually("a slow flush window", async || {
         client.send(get("/", &[(script::HOLD_MS, "100")])).await.ok()?;
-        read(&mut reader, &envoy, &clock).await?.p95.filter(|p95| (0.09..10.0).contains(p95))
+        read(&mut reader, &envoy, &clock).await?.p95.filter(|p95| (0.09..10.0).contains(&p95.0))
     })
     .await
     .map(drop)

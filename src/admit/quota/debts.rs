@@ -2,17 +2,16 @@
 
 use super::Table;
 use super::table::SETS;
-use crate::host::Seconds;
 use crate::request::digest::ClientId;
-use crate::units::seconds;
+use crate::units::{Seconds, Tokens};
 
 pub struct Debt {
     pub client: ClientId,
     pub scope: u32,
     pub rate: f32,
-    pub owed: f64,
+    pub owed: Tokens,
     /// The smallest bucket that the debt could belong to.
-    pub least_burst: f64,
+    pub least_burst: Tokens,
 }
 
 #[derive(Default)]
@@ -25,6 +24,6 @@ impl Walk {
     pub fn next(&mut self, table: &mut Table, now: Seconds) -> Option<Vec<Debt>> {
         let set = Some(self.next_set).filter(|set| *set < SETS)?;
         self.next_set += 1;
-        Some(table.debts_in(set, seconds(now)))
+        Some(table.debts_in(set, now))
     }
 }

@@ -105,9 +105,8 @@ impl Entry<'_> {
     pub fn debts(&self, sizes: &Sizes, now: Seconds) -> Vec<Debt> {
         let meters = self.meters().filter_map(|meter| meter.after(self.idle_for(now)));
         let debt = |Meter { scope, pace: rate, value: owed }| {
-            let least_burst = sizes
-                .holding(TokenRate::new(rate.into()), tokens(owed))
-                .map_or(owed, |size| size.0);
+            let owed = tokens(owed);
+            let least_burst = sizes.holding(TokenRate::new(rate.into()), owed).unwrap_or(owed);
             Debt { client: self.id(), scope, rate, owed, least_burst }
         };
         meters.filter(|meter| meter.pace > 0.0).map(debt).collect()

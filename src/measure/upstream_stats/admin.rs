@@ -1,7 +1,7 @@
 //! The admin port's queries and replies.
 
-use crate::host::Seconds;
 use crate::request::digest::fingerprint;
+use crate::units::{Seconds, seconds};
 use hashbrown::HashMap;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -144,7 +144,7 @@ pub fn samples(body: &[u8]) -> Option<HashMap<String, Sample>> {
             };
             let sample = samples.entry_ref(cluster).or_default();
             let millis = p95.and_then(|index| values.get(index)?.interval);
-            sample.p95 = millis.filter(|ms| *ms >= 0.0).map(|ms| ms / 1000.0);
+            sample.p95 = millis.filter(|ms| *ms >= 0.0).map(|ms| seconds(ms / 1000.0));
             let quantiles = values.iter().flat_map(|q| [q.interval, q.cumulative]);
             sample.window = quantiles.flatten().fold(uptime, |window, quantile| {
                 fingerprint((window ^ quantile.to_bits()).to_le_bytes())

@@ -2,7 +2,7 @@
 
 use super::Reading;
 use super::admin::{Counters, Sample, stat_name};
-use crate::host::Seconds;
+use crate::units::Seconds;
 
 /// Istio writes 2³²−1 for "no limit", and other control planes 2³¹−1.
 const UNLIMITED: u32 = i32::MAX as u32;

@@ -6,19 +6,20 @@ mod cluster;
 mod tests;
 
 use crate::config::UpstreamStats;
-use crate::host::{Call, Host, Seconds};
+use crate::host::{Call, Host};
+use crate::units::{Seconds, seconds};
 use cluster::Cluster;
 use hashbrown::HashMap;
 
-const TIMEOUT: Seconds = 1.0;
+const TIMEOUT: Seconds = seconds(1.0);
 /// Envoy answers every call by its timeout, so a call this old has been lost.
-const LOST_AFTER: Seconds = 3.0 * TIMEOUT;
+const LOST_AFTER: Seconds = seconds(3.0 * TIMEOUT.0);
 /// Admin queries run on Envoy's main thread. Resting 19 times as long keeps it 5% busy.
 const REST_PER_BUSY_SECOND: f64 = 19.0;
 /// With no traffic anywhere there is nothing to react to, and it stays 0.25% busy.
 const IDLE_REST_PER_BUSY_SECOND: f64 = 399.0;
 /// Breaker limits change only with Envoy's config, and listing them lists every endpoint too.
-const DESCRIBE_EVERY: Seconds = 60.0;
+const DESCRIBE_EVERY: Seconds = seconds(60.0);
 
 /// What happened in one cluster over a span of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -22,10 +22,10 @@ impl Rig {
 
     /// One tick; the token and decoded path of the call it started.
     fn tick(&mut self) -> Option<(u32, String)> {
-        self.now += 0.125;
+        self.now += seconds(0.125);
         let token = self.host.calls.borrow().len();
         let names: Vec<&str> = self.clusters.iter().map(String::as_str).collect();
-        (self.reader).poll(&self.host, self.now, &self.config, 1.0, &names);
+        (self.reader).poll(&self.host, self.now, &self.config, seconds(1.0), &names);
         let path = self.host.calls.borrow().get(token)?.path.clone();
         let path = percent_encoding::percent_decode_str(&path).decode_utf8_lossy();
         Some((token as u32, path.into()))
@@ -77,7 +77,7 @@ fn counts_each_failure_once_from_the_first_sample_on() {
     assert_eq!(first, Some(Reading::default()));
     let later =
         [("rq_completed", 1000), ("rq_5xx", 810), ("rq_timeout", 3), ("rq_pending_overflow", 2)];
-    let expected = Reading { span: 1.0, completed: 100, failed: 10, ..Reading::default() };
+    let expected = Reading { span: seconds(1.0), completed: 100, failed: 10, ..Reading::default() };
     assert_eq!(rig.read(stats("api", &later)), Some(expected));
     assert_eq!(rig.reader.take("api"), None);
 }
@@ -97,7 +97,7 @@ fn a_flush_window_is_reported_once() {
     let mut rig = Rig::watching("api");
     let windows = [(5, Some(250.0)), (5, Some(250.0)), (10, Some(250.0)), (15, None)];
     let seen = windows.map(|(uptime, p95)| rig.read(window(uptime, p95)).unwrap().p95);
-    assert_eq!(seen, [Some(0.25), None, Some(0.25), None]);
+    assert_eq!(seen, [Some(seconds(0.25)), None, Some(seconds(0.25)), None]);
 }
 
 #[test]
@@ -181,14 +181,14 @@ fn a_lost_call_is_given_up_and_its_late_reply_ignored() {
 fn a_slow_admin_port_is_kept_under_five_percent_busy() {
     let mut rig = Rig::watching("api");
     let mut busy = 0.0;
-    while rig.now < 600.0 {
+    while rig.now < seconds(600.0) {
         if let Some((token, _)) = rig.tick() {
             busy += 0.25;
-            rig.now += 0.25;
+            rig.now += seconds(0.25);
             (rig.reader).reply(rig.now, token, Some(200), br#"{"stats":[]}"#);
         }
     }
-    assert!((0.04..0.051).contains(&(busy / rig.now)), "{busy}");
+    assert!((0.04..0.051).contains(&(busy / rig.now.0)), "{busy}");
 }
 
 #[test]

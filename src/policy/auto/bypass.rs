@@ -9,7 +9,7 @@ use super::tuning::*;
 use crate::config::Adapt;
 use crate::policy::Observation;
 use crate::policy::journal::{Cause, Signal};
-use crate::units::{Seconds, TokenRate, seconds, tokens};
+use crate::units::{Seconds, TokenRate, tokens};
 
 /// Where a run of cuts began.
 #[derive(Clone, Copy)]
@@ -63,7 +63,7 @@ impl Bypass {
         }
         self.troubled_until = self.troubled_until.max(now + hold);
         let stats = seen.stats?;
-        let all = tokens(stats.completed as f64).per(seconds(stats.span).max(RATE_MEMORY));
+        let all = tokens(stats.completed as f64).per(stats.span.max(RATE_MEMORY));
         let from = if rate.is_finite() { rate } else { admitted.max(all) };
         Some((from * CUT, signal.at(reading)))
     }
@@ -83,7 +83,7 @@ impl Bypass {
             .saturation
             .filter(|it| *it > adapt.saturation() && (bypassed || filled_by_others));
         self.saturated = saturation.map_or(0, |_| self.saturated + 1);
-        let p95 = stats.p95.map(seconds);
+        let p95 = stats.p95;
         self.best_p95 =
             p95.map(|p95| self.best_p95.map_or(p95, |best| p95.min(best * 1.05))).or(self.best_p95);
         let learned = self.best_p95.unwrap_or_default() * SLOW_STATS + PATIENCE;

@@ -6,7 +6,6 @@ use crate::admit::gate::Gate;
 use crate::admit::gate::limits::{Limits, Published};
 use crate::config::{self, Config};
 use crate::fleet::{Ceiling, Portion};
-use crate::host;
 use crate::measure::samples::Samples;
 use crate::measure::upstream_stats::Reading;
 use crate::policy::journal::{Cause, Change, Signal, rounded};
@@ -77,8 +76,8 @@ impl Ceiling for Governor {
         &mut self.portion
     }
 
-    fn is_watched(&self, now: host::Seconds) -> bool {
-        seconds(now) < self.watched_until
+    fn is_watched(&self, now: Seconds) -> bool {
+        now < self.watched_until
     }
 
     fn wake(&mut self) {
@@ -126,18 +125,11 @@ impl Governor {
     }
 
     /// Stats are followed while there is traffic, whether or not it passes the filter.
-    pub fn follows_stats(&self, now: host::Seconds) -> bool {
-        seconds(now) < self.followed_until
+    pub fn follows_stats(&self, now: Seconds) -> bool {
+        now < self.followed_until
     }
 
-    pub fn tick(
-        &mut self,
-        store: &Store,
-        config: &Config,
-        stats: Option<Reading>,
-        now: host::Seconds,
-    ) {
-        let now = seconds(now);
+    pub fn tick(&mut self, store: &Store, config: &Config, stats: Option<Reading>, now: Seconds) {
         // Stats of an idle cluster need not wake it: a gateway has hundreds of those.
         let news = stats.is_some_and(|stats| {
             now < self.watched_until || stats.completed + stats.in_flight > 0 || stats.p95.is_some()
@@ -207,15 +199,12 @@ impl Upstream {
     ) -> Option<Observation> {
         let seen = Samples::receive(store, &self.keys.samples, now)?;
         let started = self.summary.stamp > Seconds::ZERO;
-        let elapsed = if started {
-            (now - self.summary.stamp).max(seconds(1e-3))
-        } else {
-            seconds(tick::BUSY)
-        };
+        let elapsed =
+            if started { (now - self.summary.stamp).max(seconds(1e-3)) } else { tick::BUSY };
         self.signals.observe(&seen.totals, stats, elapsed);
         let mut seen = Observation {
             now,
-            wall_clock: seconds(store.host.wall_clock()),
+            wall_clock: store.host.wall_clock(),
             elapsed,
             seen,
             stats,

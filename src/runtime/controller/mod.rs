@@ -9,23 +9,22 @@ use super::election::{Leadership, PublicConfig};
 use super::gate_list;
 use crate::config::{Config, Per, Policy};
 use crate::fleet::{Ceiling, Link, Portion};
-use crate::host::Seconds;
 use crate::measure::heavy;
 use crate::measure::upstream_stats::{Reading, StatsReader};
 use crate::request::digest::fingerprint;
 use crate::store::Store;
 use crate::telemetry::Fault;
-use crate::units::seconds;
+use crate::units::{Seconds, seconds};
 use governor::Governor;
 use hashbrown::HashMap;
 
 pub(super) use gauges::Gauges;
 
-const UPKEEP_PERIOD: Seconds = 1.0;
-const STATS_PERIOD: Seconds = 0.5;
+const UPKEEP_PERIOD: Seconds = seconds(1.0);
+const STATS_PERIOD: Seconds = seconds(0.5);
 /// A gate with no traffic is released after this long, or after that long if there are too many.
-pub const IDLE_GATE_KEPT: Seconds = 3600.0;
-const IDLE_WHEN_CROWDED: Seconds = 2.0;
+pub const IDLE_GATE_KEPT: Seconds = seconds(3600.0);
+const IDLE_WHEN_CROWDED: Seconds = seconds(2.0);
 
 pub struct Controller {
     store: Store,
@@ -87,7 +86,7 @@ impl Controller {
     /// Those that belong to the limiter as a whole.
     fn record_gauges(&self, published: &PublicConfig, now: Seconds) {
         let (host, telemetry) = (&self.store.host, &self.store.telemetry);
-        let ranking = heavy::ranking(&self.store, &heavy::CLIENTS, seconds(now));
+        let ranking = heavy::ranking(&self.store, &heavy::CLIENTS, now);
         let heaviest = ranking.first.iter().map(|hitter| hitter.requests.0).fold(0.0, f64::max);
         let anonymous = ranking
             .first
@@ -156,8 +155,7 @@ impl Term {
         for listing in gate_list::read(store) {
             let kept =
                 known.remove(&fingerprint(&listing.cluster)).filter(|it| it.listing == listing);
-            self.governors
-                .push(kept.unwrap_or_else(|| Governor::new(store, listing, seconds(now))));
+            self.governors.push(kept.unwrap_or_else(|| Governor::new(store, listing, now)));
         }
     }
 
@@ -171,14 +169,14 @@ impl Term {
 
     /// Envoy does not tell a module that a cluster is gone, so a long silence has to stand for it.
     fn release_idle_gates(&mut self, store: &Store, config: &Config, now: Seconds) {
-        let idle_for = |governor: &Governor| now - governor.idle_since().0;
+        let idle_for = |governor: &Governor| now - governor.idle_since();
         let is_named =
             |it: &Governor| named_clusters(config).any(|name| name == it.listing.cluster);
         let mut idle: Vec<_> = (self.governors.iter())
             .filter(|it| idle_for(it) > IDLE_WHEN_CROWDED && !it.listing.cluster.is_empty())
             .filter(|it| !is_named(it))
             .collect();
-        idle.sort_unstable_by(|a, b| idle_for(b).total_cmp(&idle_for(a)));
+        idle.sort_unstable_by(|a, b| idle_for(b).0.total_cmp(&idle_for(a).0));
         let excess = self.governors.len().saturating_sub(gate_list::CROWDED);
         let count = idle.partition_point(|it| idle_for(it) > IDLE_GATE_KEPT).max(excess);
         let released: Vec<_> = idle.iter().take(count).map(|it| it.listing.clone()).collect();
@@ -207,7 +205,7 @@ impl Term {
                 &*store.host,
                 now,
                 stats,
-                STATS_PERIOD.min(config.adapt.interval().0 / 2.0),
+                STATS_PERIOD.min(config.adapt.interval() / 2.0),
                 &clusters,
             );
         }
@@ -239,13 +237,12 @@ fn named_clusters(config: &Config) -> impl Iterator<Item = &str> {
 
 /// One reading for several clusters: counts add up, and the worst level stands.
 fn combined(a: Reading, b: Reading) -> Reading {
-    let worst = |a: Option<f64>, b: Option<f64>| a.into_iter().chain(b).reduce(f64::max);
     Reading {
         span: a.span.max(b.span),
         completed: a.completed + b.completed,
         failed: a.failed + b.failed,
         in_flight: a.in_flight + b.in_flight,
-        p95: worst(a.p95, b.p95),
-        saturation: worst(a.saturation, b.saturation),
+        p95: a.p95.into_iter().chain(b.p95).reduce(Seconds::max),
+        saturation: a.saturation.into_iter().chain(b.saturation).reduce(f64::max),
     }
 }

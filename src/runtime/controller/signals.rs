@@ -35,7 +35,7 @@ impl Signals {
         self.own.blend((-(elapsed / WINDOW)).exp(), own);
         let stats = stats.unwrap_or_default();
         let errors = (stats.completed > 0).then(|| stats.failed as f64 / stats.completed as f64);
-        self.stats_p95.update(elapsed, stats.p95, STATS_LAST);
+        self.stats_p95.update(elapsed, stats.p95.map(|p95| p95.0), STATS_LAST);
         self.stats_errors.update(elapsed, errors, WINDOW * 2.0);
         self.saturation.update(elapsed, stats.saturation, WINDOW * 2.0);
     }

@@ -3,7 +3,7 @@
 //! it out from when each config was loaded, and from Envoy's connection ids, which only rise.
 
 use super::EXPIRY;
-use crate::host::Seconds;
+use crate::units::Seconds;
 use bytemuck::{Pod, Zeroable};
 
 /// A config, and the evidence that it is the current one.
@@ -24,7 +24,7 @@ pub struct Candidate {
 
 impl Candidate {
     fn is_serving(&self, now: Seconds) -> bool {
-        self.last_request > 0.0 && now - self.last_request < EXPIRY
+        self.last_request > Seconds::ZERO && now - self.last_request < EXPIRY
     }
 
     /// A newer config wins, unless its listener is still warming while the old one serves.

@@ -1,16 +1,16 @@
 //! One controller's part in the election: taking the lease, and renewing it.
 
 use super::{Election, HEARTBEAT, Lease, PublicConfig, Worker, lost_workers};
-use crate::host::Seconds;
 use crate::request::digest::fingerprint;
 use crate::store::Store;
 use crate::telemetry::Fault;
+use crate::units::{Seconds, seconds};
 use std::rc::Rc;
 
 /// A worker that has not renewed its entry for this long has trapped.
-const WORKER_LOST: Seconds = 5.0;
+const WORKER_LOST: Seconds = seconds(5.0);
 /// The service also falls silent while Envoy compiles a new module, but not for this long.
-const SERVICE_LOST: Seconds = 3.0;
+const SERVICE_LOST: Seconds = seconds(3.0);
 
 pub struct Leadership {
     pub is_service: bool,

@@ -1,9 +1,9 @@
 //! The workers that fell silent, and have neither come back nor been replaced.
 
 use super::Worker;
-use crate::host::Seconds;
 use crate::store::{Kind, Record, Store};
 use crate::telemetry::Fault;
+use crate::units::Seconds;
 
 const LOST: Kind = Kind::new("lost_workers");
 const MAX_LOST: usize = 1_024;

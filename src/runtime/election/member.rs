@@ -2,19 +2,19 @@
 
 use super::lost_workers::Presence;
 use super::{Candidate, Election, HEARTBEAT, PublicConfig, Worker};
-use crate::host::Seconds;
 use crate::request::digest::fingerprint;
 use crate::runtime::gate_list::MAX_GATES;
 use crate::runtime::registry;
 use crate::store::Store;
 use crate::telemetry::Fault;
+use crate::units::{Seconds, seconds};
 
 /// An incident can see a few rollbacks. This many to one root means two live configs with one name.
 const MAX_ROLLBACKS: u32 = 10;
 /// So does serving new connections beside the config in force for this long.
-const MAX_COMPETITION: Seconds = 5.0;
+const MAX_COMPETITION: Seconds = seconds(5.0);
 /// The registry can be lost, and the service and the status view go by it.
-const REGISTER_EVERY: Seconds = 5.0;
+const REGISTER_EVERY: Seconds = seconds(5.0);
 
 pub struct Member {
     store: Store,
@@ -42,7 +42,7 @@ impl Member {
             config_number: (fingerprint(config_text) >> 32) as u32,
             rollbacks: 0,
             at_peace: now,
-            registered: Seconds::NEG_INFINITY,
+            registered: -Seconds::INFINITY,
         }
     }
 
@@ -95,7 +95,7 @@ impl Member {
                 election.config.renew(own, now);
             }
             election.workers.retain(|worker| worker.id != self.id);
-            if own.last_request > 0.0 {
+            if own.last_request > Seconds::ZERO {
                 election.workers.push(Worker { id: self.id, renewed: now });
             }
             election.woken_gates.extend(woken_gates);
@@ -107,8 +107,8 @@ impl Member {
             let (limiter, version, config) = (&telemetry.label, crate::VERSION, self.config_number);
             log::info!("tidegate {limiter}: version {version} is running config {config:08x}");
         }
-        if lease_renewed > 0.0 {
-            let age_ms = (now - lease_renewed) * 1e3;
+        if lease_renewed > Seconds::ZERO {
+            let age_ms = (now - lease_renewed).0 * 1e3;
             self.store.host.record(telemetry.gauge("controller_age_ms"), age_ms as u64);
         }
     }

@@ -13,9 +13,9 @@ pub use leadership::Leadership;
 pub use member::Member;
 pub use public_config::PublicConfig;
 
-use crate::host::Seconds;
 use crate::request::digest::fingerprint;
 use crate::store::{Key, Kind, Record, Store};
+use crate::units::{Seconds, seconds};
 use bytemuck::{Pod, Zeroable};
 use candidate::Candidate;
 
@@ -23,12 +23,12 @@ use candidate::Candidate;
 const ELECTION: Kind = Kind::new("board");
 
 /// Roots and the leader renew their entries this often.
-pub const HEARTBEAT: Seconds = 0.25;
+pub const HEARTBEAT: Seconds = seconds(0.25);
 /// A lease or a config that has not been renewed for this long is free to take.
-const EXPIRY: Seconds = 1.0;
+const EXPIRY: Seconds = seconds(1.0);
 /// A limiter has been removed once none of its roots has ticked for this long. That leaves its
 /// leader time to send Redis the last of what clients spent.
-const REMOVED_AFTER: Seconds = 3.0;
+const REMOVED_AFTER: Seconds = seconds(3.0);
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -148,9 +148,9 @@ impl Charge {
         let Some(fleet) = fleet.filter(|_| self.made || over_quota) else {
             return;
         };
-        let spent = if self.made { self.cost.0 } else { 0.0 };
+        let spent = if self.made { self.cost } else { Tokens::ZERO };
         for account in self.accounts() {
-            fleet.record(account.client, &account.quota.windows, spent, now.0);
+            fleet.record(account.client, &account.quota.windows, spent, now);
         }
     }
 

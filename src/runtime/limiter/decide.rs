@@ -7,11 +7,10 @@ use crate::admit::gate::fair::Applicant;
 use crate::admit::gate::queue::{Ticket, Verdict};
 use crate::admit::gate::worker::Tags;
 use crate::admit::reply::{Refusal, Refused};
-use crate::host;
 use crate::measure::endpoints::Target;
 use crate::measure::last_frame::Tail;
 use crate::request::{Headers, Protocol, Request};
-use crate::units::{Requests, Seconds, Tokens, seconds};
+use crate::units::{Requests, Seconds, Tokens};
 
 /// Envoy's default buffer for one request, which bounds what it holds of a body that must wait.
 const BUFFER_BYTES: u32 = 1 << 20;
@@ -34,10 +33,8 @@ impl Limiter {
         id: StreamId,
         headers: Headers,
         complete: bool,
-        now: host::Seconds,
+        now: Seconds,
     ) -> Action {
-        let now = seconds(now);
-
         // Who sent it, and on what terms?
         let request = Request::new(headers, complete, &*self.store.host);
         let class = self.classifier.classify(&request);
@@ -142,8 +139,7 @@ impl Limiter {
     }
 
     /// The waiting requests whose wait is over.
-    pub fn serve_queues(&mut self, now: host::Seconds) -> Vec<(StreamId, Action)> {
-        let now = seconds(now);
+    pub fn serve_queues(&mut self, now: Seconds) -> Vec<(StreamId, Action)> {
         let mut actions = Vec::new();
         for (ticket, verdict, queue) in self.gates.serve(now) {
             let Some(mut stream) = self.streams.remove(&ticket.stream) else {

@@ -3,10 +3,9 @@
 use super::{HeaderList, Limiter, Stage, StreamId, shares};
 use crate::admit::reply::quota_headers;
 use crate::config::Dialect;
-use crate::host;
 use crate::measure::outcome::{self, Outcome};
 use crate::request::Headers;
-use crate::units::{Seconds, seconds};
+use crate::units::Seconds;
 
 impl Limiter {
     /// Whether what else happens to the request is of any interest.
@@ -15,10 +14,10 @@ impl Limiter {
     }
 
     /// The request's body has ended, so the upstream's time begins.
-    pub fn uploaded(&mut self, id: StreamId, now: host::Seconds) {
+    pub fn uploaded(&mut self, id: StreamId, now: Seconds) {
         if let Some(gate) = self.streams.get(&id).and_then(|stream| self.gates.get(stream.gate)) {
-            gate.flights.uploaded(id, seconds(now));
-            gate.report_places(seconds(now));
+            gate.flights.uploaded(id, now);
+            gate.report_places(now);
         }
     }
 
@@ -29,9 +28,8 @@ impl Limiter {
         id: StreamId,
         headers: Headers,
         complete: bool,
-        now: host::Seconds,
+        now: Seconds,
     ) -> HeaderList {
-        let now = seconds(now);
         let Some(stream) = self.streams.get_mut(&id).filter(|stream| stream.stage == Stage::Sent)
         else {
             return Vec::new();
@@ -66,17 +64,17 @@ impl Limiter {
     }
 
     /// Takes a chunk of a body that it reads, or that chunk's end.
-    pub fn body(&mut self, id: StreamId, chunk: &[u8], complete: bool, now: host::Seconds) {
+    pub fn body(&mut self, id: StreamId, chunk: &[u8], complete: bool, now: Seconds) {
         self.streams.get_mut(&id).into_iter().for_each(|stream| stream.tail.push(chunk));
         if complete {
             self.trailers(id, Headers(&[]), now);
         }
     }
 
-    pub fn trailers(&mut self, id: StreamId, trailers: Headers, now: host::Seconds) {
+    pub fn trailers(&mut self, id: StreamId, trailers: Headers, now: Seconds) {
         let in_body = || self.streams.get(&id).and_then(|it| it.tail.outcome(it.protocol));
         let outcome = outcome::of_grpc_status(trailers).or_else(in_body);
-        self.finish(id, outcome.unwrap_or(Outcome::Served), seconds(now));
+        self.finish(id, outcome.unwrap_or(Outcome::Served), now);
     }
 
     /// The upstream is done with the request.
@@ -103,8 +101,7 @@ impl Limiter {
     }
 
     /// The request is over, however it ended.
-    pub fn end(&mut self, id: StreamId, now: host::Seconds) {
-        let now = seconds(now);
+    pub fn end(&mut self, id: StreamId, now: Seconds) {
         match self.streams.get(&id).map(|stream| (stream.stage, stream.protocol.ends_with_status()))
         {
             Some((Stage::Sent, _)) => {

@@ -17,7 +17,6 @@ use crate::admit::quota::{self, Table};
 use crate::admit::terms::Classifier;
 use crate::config::Config;
 use crate::fleet::Reporter;
-use crate::host;
 use crate::measure::endpoints::Endpoints;
 use crate::measure::heavy::{self, Sketch};
 use crate::measure::last_frame::Tail;
@@ -95,14 +94,14 @@ pub struct Limiter {
 }
 
 impl Limiter {
-    pub fn new(store: &Store, config: Rc<Config>, secret: Secret, now: host::Seconds) -> Self {
+    pub fn new(store: &Store, config: Rc<Config>, secret: Secret, now: Seconds) -> Self {
         Self {
             store: store.clone(),
             table: Table::new(store, &config),
             gates: Gates::new(store, config.clone()),
             endpoints: Endpoints::default(),
             fleet: config.fleet.as_ref().map(|fleet| Reporter::new(store, &config, fleet)),
-            classifier: Classifier::new(config, secret, seconds(now)),
+            classifier: Classifier::new(config, secret, now),
             streams: HashMap::new(),
             counters: Counters::default(),
             heavy_clients: Sketch::new(&heavy::CLIENTS),
@@ -110,15 +109,14 @@ impl Limiter {
             unresolved_claims: Some(0),
             saw_rounded_key: false,
             jitter: store.host.random() as f64 / u64::MAX as f64,
-            epoch: quota::epoch(seconds(now)),
-            flushed: seconds(now),
+            epoch: quota::epoch(now),
+            flushed: now,
         }
     }
 
     /// Reports to the gates. Adds those that the controller should watch to `woken`, and says
     /// whether there is still something to report.
-    pub fn tick(&mut self, woken: &mut Vec<u64>, now: host::Seconds) -> bool {
-        let now = seconds(now);
+    pub fn tick(&mut self, woken: &mut Vec<u64>, now: Seconds) -> bool {
         self.counters.flush(&self.store);
         if quota::epoch(now) != self.epoch {
             self.epoch = quota::epoch(now);
@@ -144,11 +142,11 @@ impl Limiter {
     }
 
     /// Hands back prepaid tokens and the last samples.
-    pub fn close(&mut self, now: host::Seconds) {
+    pub fn close(&mut self, now: Seconds) {
         self.counters.flush(&self.store);
         // The first tick may take more tokens; the second, with nothing admitted since, returns them.
-        self.gates.tick(&mut Vec::new(), seconds(now));
-        self.gates.tick(&mut Vec::new(), seconds(now));
+        self.gates.tick(&mut Vec::new(), now);
+        self.gates.tick(&mut Vec::new(), now);
         self.fleet.as_mut().map(Reporter::tick);
     }
 

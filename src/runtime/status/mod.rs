@@ -8,7 +8,7 @@ use crate::admit::gate::Gate;
 use crate::admit::gate::limits::Published;
 use crate::config::Fleet;
 use crate::fleet::View;
-use crate::host::{Host, Seconds};
+use crate::host::Host;
 use crate::measure::heavy::{self, By, Hitter, RANKED};
 use crate::policy::journal::rounded;
 use crate::request::digest::Digest;
@@ -18,17 +18,21 @@ use crate::runtime::gate_list::{self, Listing};
 use crate::runtime::registry;
 use crate::store::Store;
 use crate::telemetry::cluster_label;
-use crate::units::seconds;
+use crate::units::{Seconds, seconds};
 use std::rc::Rc;
 
 /// A limiter whose filters have been gone this long is left out.
-const GONE: Seconds = 10.0;
+const GONE: Seconds = seconds(10.0);
 
 pub fn collect(host: &Rc<dyn Host>, now: Seconds) -> Status {
     let names = registry::names(host);
     let limiters =
         names.into_iter().filter_map(|name| limiter(&Store::new(host.clone(), &name), name, now));
     Status { version: crate::VERSION.into(), limiters: limiters.collect() }
+}
+
+fn ago(time: Seconds, now: Seconds) -> f64 {
+    rounded((now - time).0.max(0.0))
 }
 
 fn finite(value: f64) -> Option<f64> {
@@ -41,7 +45,7 @@ fn limiter(store: &Store, name: String, now: Seconds) -> Option<LimiterStatus> {
         return None;
     }
     let lease = election.lease;
-    let ranking = heavy::ranking(store, &heavy::CLIENTS, seconds(now));
+    let ranking = heavy::ranking(store, &heavy::CLIENTS, now);
     let ranked = |by: By| {
         let client = |hitter: &Hitter| ClientStatus {
             source: hitter.source(),
@@ -61,7 +65,7 @@ fn limiter(store: &Store, name: String, now: Seconds) -> Option<LimiterStatus> {
         fleet: config.fleet.as_ref().map(|config| fleet(store, config, now)),
         controller: ControllerStatus {
             run_by: if lease.is_service() { "service" } else { "filter" }.into(),
-            age: rounded((now - lease.renewed).max(0.0)),
+            age: ago(lease.renewed, now),
         },
         upstreams: gates.iter().map(|gate| upstream(store, gate, now)).collect(),
         heaviest: ranked(By::Time),
@@ -75,19 +79,19 @@ fn fleet(store: &Store, config: &Fleet, now: Seconds) -> FleetStatus {
     FleetStatus {
         connected: view.is_connected(),
         problem: (view.failing != 0).then(|| view.problem.text().into()),
-        synced_ago: (view.synced > 0.0).then(|| rounded((now - view.synced).max(0.0))),
+        synced_ago: (view.synced > Seconds::ZERO).then(|| ago(view.synced, now)),
         replicas: view.replicas(config),
-        cap: view.cap(now),
+        cap: view.cap(now).map(|cap| cap.0),
         backlog: view.backlog,
     }
 }
 
 fn published(store: &Store, cluster: &str, now: Seconds) -> Option<Published> {
-    Published::read(store, &Published::key(store, cluster), seconds(now))
+    Published::read(store, &Published::key(store, cluster), now)
 }
 
 fn endpoints(store: &Store, gates: &[Listing], now: Seconds) -> Vec<EndpointStatus> {
-    let ranking = heavy::ranking(store, &heavy::ENDPOINTS, seconds(now));
+    let ranking = heavy::ranking(store, &heavy::ENDPOINTS, now);
     let endpoint = |hitter: &Hitter| {
         let cluster = hitter.source();
         let gate = gates.iter().find(|gate| gate.cluster == cluster);
@@ -107,10 +111,10 @@ fn endpoints(store: &Store, gates: &[Listing], now: Seconds) -> Vec<EndpointStat
 fn upstream(store: &Store, gate: &Listing, now: Seconds) -> UpstreamStatus {
     let Checkpoint { head: summary, .. } = store.read(&checkpoint::key(store, gate.name()));
     let limits = published(store, gate.name(), now).map(|published| published.limits);
-    let queued = Gate::queued(store, gate.name(), seconds(now));
+    let queued = Gate::queued(store, gate.name(), now);
     let changes = summary.journal.0.iter().filter(|change| change.at.0 > 0.0);
     let changes = changes.map(|change| ChangeStatus {
-        ago: rounded((now - change.at.0).max(0.0)),
+        ago: ago(change.at, now),
         from: finite(change.from.0),
         to: finite(change.to.0),
         reason: change.cause.to_string(),

@@ -8,6 +8,7 @@ use redis::{ConnectionLike, Value};
 use std::collections::VecDeque;
 use tidegate::runtime::status::LimiterStatus;
 use tidegate::testing::{ID, Proxy, START};
+use tidegate::units::seconds;
 
 pub const STEP: f64 = 0.005;
 const WORKERS: usize = 2;
@@ -163,7 +164,12 @@ impl Sim {
                 Event::Returns(reply) => {
                     let (status, body) = (reply.as_ref().map(|_| 200), reply.unwrap_or_default());
                     for root in &self.proxies[index].roots {
-                        root.filter.borrow_mut().controller.reply(token, status, &body, now);
+                        root.filter.borrow_mut().controller.reply(
+                            token,
+                            status,
+                            &body,
+                            seconds(now),
+                        );
                     }
                 }
             }
@@ -213,7 +219,7 @@ impl Member {
                 Network::LosesReplies => self.events.push_back((now, token, Event::Arrives(body))),
                 Network::Cut => {}
             }
-            self.events.push_back((now + call.timeout, token, Event::Returns(None)));
+            self.events.push_back((now + call.timeout.0, token, Event::Returns(None)));
         }
     }
 }
