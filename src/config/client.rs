@@ -122,7 +122,7 @@ choice! {
         Anonymous,
         /// They are rejected.
         Deny,
-        /// They have no quota, but count against the ceiling.
+        /// They are unlimited, but for the ceiling.
         Allow,
     }
 }
