@@ -20,7 +20,9 @@ pub fn exercise(proxy: &Proxy) {
 /// A rejection must be a well-formed response, whatever led to it.
 pub fn check(action: &Action) {
     if let Action::Reject(reply) = action {
-        assert!((400..600).contains(&reply.status));
+        // gRPC and streaming Connect calls fail with 200, and say so elsewhere.
+        let in_frame = reply.grpc_status.is_some() || reply.body.first() == Some(&2);
+        assert!((400..600).contains(&reply.status) || reply.status == 200 && in_frame);
         for (name, value) in &reply.headers {
             assert!(!name.contains(['\r', '\n', '\0']) && !value.contains(['\r', '\n', '\0']));
         }

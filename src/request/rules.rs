@@ -9,6 +9,9 @@ use super::{Request, host_name};
 use crate::config::{Rule, address_range, envoy_header};
 use ipnet::IpNet;
 
+/// A header with more items than this may hold any value. Every rule would search them all.
+const MAX_ITEMS: usize = 64;
+
 /// The indices of rules. `None` stands for a reading that no rule matches.
 pub type Found = Vec<Option<usize>>;
 
@@ -171,8 +174,12 @@ impl Matcher {
         };
         // Envoy joins some repeated headers with commas.
         let lines = request.headers.all(name).map(|line| {
-            let items = line.split(|byte| *byte == b',').map(|item| is_wanted(item.trim_ascii()));
-            is_wanted(line).max(items.max().unwrap_or(Holds::No).min(Holds::Maybe))
+            let mut items = line.split(|byte| *byte == b',');
+            let listed = items
+                .by_ref()
+                .take(MAX_ITEMS)
+                .any(|item| is_wanted(item.trim_ascii()) != Holds::No);
+            is_wanted(line).max(Holds::from(listed || items.next().is_some()).min(Holds::Maybe))
         });
         lines.reduce(|a, b| if a == b { a } else { Holds::Maybe }).unwrap_or(Holds::No)
     }

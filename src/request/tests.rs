@@ -346,6 +346,21 @@ fn every_condition_must_hold_and_any_of_its_values_may() {
 }
 
 #[test]
+fn a_header_joined_with_others_falls_under_its_rule_and_the_next() {
+    let rules =
+        json!([{"name": "bot", "match": {"header": {"name": "user-agent", "value": "bot"}}}]);
+    let padded = format!("{}bot", ",".repeat(99));
+    for (sent, expected) in [
+        ("bot", &[Some(0)][..]),
+        ("a,b", &[None]),
+        ("a,bot", &[Some(0), None]),
+        (&padded, &[Some(0), None]),
+    ] {
+        assert_eq!(rule_on(&Proxy::default(), &rules, &[("user-agent", sent)]), expected, "{sent}");
+    }
+}
+
+#[test]
 fn the_first_rule_that_matches_applies() {
     let rules = json!([
         {"name": "office", "match": {"address": "10.0.0.0/8"}, "exempt": true},
