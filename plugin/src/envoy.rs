@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 use tidegate::host::{Call, Host, MetricId, MetricKind, Versioned};
-use tidegate::units::{Seconds, seconds};
+use tidegate::units::Seconds;
 
 #[derive(Default)]
 pub struct Envoy {
@@ -53,7 +53,7 @@ impl Host for Envoy {
         let headers =
             vec![(":method", call.method), (":path", &call.path), (":authority", &call.authority)];
         let body = Some(call.body.as_slice()).filter(|body| !body.is_empty());
-        let timeout = Duration::from_millis((call.timeout * 1e3) as u64);
+        let timeout = Duration::from_millis((call.timeout.0 * 1e3) as u64);
         // Only the SDK's own call is routed back to a root. It handles each status Envoy returns.
         proxy_wasm::hostcalls::dispatch_http_call(&call.cluster, headers, body, Vec::new(), timeout)
             .ok()

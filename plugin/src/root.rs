@@ -12,7 +12,7 @@ use tidegate::request::Headers;
 use tidegate::runtime::filter::Filter;
 use tidegate::runtime::refused_config::{Plugin, RefusedConfig};
 use tidegate::runtime::service::Service;
-use tidegate::units::{Seconds, seconds};
+use tidegate::units::Seconds;
 
 /// Remembers the tick period, to call the host only when it changes.
 #[derive(Default)]
