@@ -1,15 +1,21 @@
 //! Learns path templates such as `GET /orders/*`, in fixed memory.
 //!
-//! A segment that looks like an id is a variable. A word is a name, until the segment before it has
-//! been followed by many different words: then only the frequent ones keep their names. Each worker
-//! learns alone, and they agree because an endpoint is the hash of its template.
+//! A segment that looks like an id is a variable. A word is a name once it recurs, until the segment
+//! before it has been followed by many different words: then only the frequent ones keep their names.
+//! Each worker learns alone, and they agree because an endpoint is the hash of its template.
 
 use crate::request::digest::ClientId;
+use crate::store::{Kind, Record, Store};
 use crate::units::{Seconds, seconds};
 use hashbrown::HashMap;
 
 /// The hash of a cluster, a method and a template.
 pub type EndpointId = u32;
+
+/// The hashes of the latest words that any worker has met, so that a word recurs at its second use
+/// in the proxy, however many workers there are.
+const SIGHTINGS: Kind = Kind::new("words");
+const MAX_SIGHTINGS: usize = 512;
 
 /// 24 bytes each. With more than this, new words are variables.
 const MAX_WORDS: usize = 4096;
@@ -38,13 +44,14 @@ struct Word {
     children: u8,
     /// Whether more than [`MANY`] words have followed it.
     crowded: bool,
-    /// Whether it recurred before its parent was crowded, so that a flood of junk cannot unseat it.
+    recurred: bool,
+    /// Whether it was frequent before its parent was crowded, so that a flood of junk cannot unseat it.
     settled: bool,
 }
 
 impl Word {
     fn is_name(&self, parent: &Self) -> bool {
-        !parent.crowded || self.settled || self.hits >= RECURRING.max(FREQUENT * parent.hits)
+        self.recurred && !parent.crowded || self.settled || self.hits >= RECURRING.max(FREQUENT * parent.hits)
     }
 
     fn may_be_shown(&self, text: &[u8]) -> bool {
@@ -61,8 +68,8 @@ pub struct Target<'a> {
     pub path: &'a [u8],
 }
 
-#[derive(Default)]
 pub struct Endpoints {
+    store: Store,
     words: HashMap<u32, Word>,
     swept: Seconds,
 }
@@ -101,6 +108,11 @@ impl Target<'_> {
 }
 
 impl Endpoints {
+    pub fn new(store: &Store) -> Self {
+        let store = Store::process_wide(store.host.clone());
+        Self { store, words: HashMap::new(), swept: Seconds::ZERO }
+    }
+
     /// The request's endpoint, after learning from it.
     pub fn learn(&mut self, target: Target, client: ClientId) -> EndpointId {
         let mut prefix = target.root();
@@ -119,7 +131,7 @@ impl Endpoints {
     /// Counts a use of a word, or of a variable if it has no `parent`. `None` if it has no room.
     fn visit(&mut self, id: u32, parent: Option<(u32, Word)>, client: ClientId) -> Option<Word> {
         if let Some(word) = self.words.get_mut(&id) {
-            word.hits += 1.0;
+            (word.hits, word.recurred) = (word.hits + 1.0, true);
             word.clients |= 1 << (client % 16);
             word.settled |= word.hits >= RECURRING && parent.is_some_and(|(_, word)| !word.crowded);
             return Some(*word);
@@ -135,9 +147,24 @@ impl Endpoints {
             }
             parent.children += 1;
         }
-        let word = Word { parent: parent.map_or(0, |(id, _)| id), hits: 1.0, ..Word::default() };
+        let recurred = parent.is_some_and(|(_, parent)| !parent.crowded) && self.was_sighted(id);
+        let parent = parent.map_or(0, |(id, _)| id);
+        let word = Word { parent, hits: 1.0, recurred, ..Word::default() };
         self.words.insert(id, word);
         Some(word)
+    }
+
+    fn was_sighted(&self, id: u32) -> bool {
+        let key = self.store.key(&SIGHTINGS, b"");
+        let sighted = self.store.update(&key, |record: &mut Record<u8, u32>| {
+            let sighted = record.first.contains(&id);
+            if !sighted {
+                record.first.insert(0, id);
+                record.first.truncate(MAX_SIGHTINGS);
+            }
+            sighted
+        });
+        sighted == Some(true)
     }
 
     /// The template as it may be shown. Paths can hold secrets, so a word in doubt is a `*` too.
@@ -166,7 +193,7 @@ impl Endpoints {
         let is_spent = |word: &Word| {
             let parent = self.words.get(&word.parent);
             word.hits < FORGOTTEN
-                || parent.is_some_and(|parent| !word.is_name(parent) && word.hits < 2.0)
+                || parent.is_some_and(|parent| parent.crowded && !word.is_name(parent) && word.hits < 2.0)
         };
         let spent: Vec<u32> =
             self.words.iter().filter(|(_, word)| is_spent(word)).map(|(id, _)| *id).collect();
@@ -183,8 +210,13 @@ impl Endpoints {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::test;
+    use crate::testing::{MemoryHost, test};
+    use std::rc::Rc;
     use hashbrown::HashSet;
+
+    fn worker(host: &Rc<MemoryHost>) -> Endpoints {
+        Endpoints::new(&Store::new(host.clone(), "api"))
+    }
 
     fn get(path: &str) -> Target<'_> {
         Target { cluster: 1, method: b"GET", path: path.as_bytes() }
@@ -201,8 +233,8 @@ mod tests {
 
     #[test]
     fn ids_and_spellings_make_no_new_endpoint() {
-        let mut endpoints = Endpoints::default();
-        let mut learn = |path| endpoints.learn(get(path), 1);
+        let mut endpoints = worker(&Rc::default());
+        let mut learn = |path| (0..4).map(|_| endpoints.learn(get(path), 1)).last();
         let order = learn("/v1/orders/17");
         for path in ["/v1/orders/e3b0c442-98fc-1c14", "/v1//Orders/9/"] {
             assert_eq!(learn(path), order, "{path}");
@@ -213,18 +245,26 @@ mod tests {
     }
 
     #[test]
+    fn a_word_that_one_worker_has_met_is_a_name_to_the_next() {
+        let host = Rc::default();
+        let [first, second, third] = [(); 3].map(|()| worker(&host).learn(get("/export"), 1));
+        assert_eq!(first, worker(&host).learn(get("/17"), 1));
+        assert!(first != second && second == third);
+    }
+
+    #[test]
     fn a_segment_with_many_words_becomes_a_variable() {
-        let mut endpoints = Endpoints::default();
+        let mut endpoints = worker(&Rc::default());
         let ids: Vec<_> = (0..500)
             .map(|number| endpoints.learn(get(&format!("/posts/{}/likes", slug(number))), number))
             .collect();
-        assert_eq!(ids[40..].iter().collect::<HashSet<_>>().len(), 1);
+        assert_eq!(ids[4..].iter().collect::<HashSet<_>>().len(), 1);
         assert_eq!(shown(&endpoints, "/posts/bc/likes"), "GET /posts/*/likes");
     }
 
     #[test]
     fn junk_neither_unseats_an_endpoint_nor_hides_a_busy_new_one_nor_grows_memory() {
-        let mut endpoints = Endpoints::default();
+        let mut endpoints = worker(&Rc::default());
         let orders = (0..20).map(|client| endpoints.learn(get("/orders"), client)).last();
         let (mut junk, mut export) = (0, 0);
         for number in 0..100_000 {
@@ -243,7 +283,7 @@ mod tests {
 
     #[test]
     fn a_word_that_may_be_a_secret_is_not_shown() {
-        let mut endpoints = Endpoints::default();
+        let mut endpoints = worker(&Rc::default());
         for client in 0..50 {
             endpoints.learn(get("/hooks/correct-horse-battery/send"), 7);
             endpoints.learn(get("/recommendations/list"), client);

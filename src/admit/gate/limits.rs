@@ -20,6 +20,8 @@ pub struct Bound {
     pub limit: Requests,
     /// How long a request holds its place, on average.
     pub turn: Seconds,
+    /// A request that has waited longer is late already, so those that need not be go first.
+    pub in_time: Seconds,
     pub max_wait: Seconds,
     pub max_waiting: u32,
     /// Zero until overload has been shown: a request that cannot wait any longer is then let through.

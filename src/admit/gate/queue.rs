@@ -11,6 +11,10 @@ use crate::units::{Requests, Seconds, Tokens, requests};
 /// The request bodies that one worker holds for one queue, in bytes.
 const MAX_HELD_BYTES: u64 = 32 << 20;
 
+/// Once overload is shown, a client over its share waits only this part of the time. It will soon
+/// send another request, and those that are let in keep their latency.
+const HURRIED: f64 = 0.35;
+
 /// A request at the gate.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Ticket {
@@ -27,6 +31,8 @@ pub struct Ticket {
     pub step: f64,
     /// The steps of its client's requests that were already waiting here.
     pub backlog: f64,
+    /// See [`Bound::in_time`].
+    pub late: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,7 +89,12 @@ impl Ticket {
         let tag = clocks.of(self.applicant.priority).effective(self.familiarity, self.tag);
         let stranger = self.familiarity == Familiarity::Stranger;
         let earned = if stranger { persistence(&self.applicant) * self.step } else { 0.0 };
-        Rank { class: self.applicant.class().into(), tag: tag - earned }
+        Rank { class: u64::from(self.applicant.class()) * 2 + u64::from(self.late), tag: tag - earned }
+    }
+
+    fn is_over_share(&self, clocks: &mut Clocks) -> bool {
+        let clock = clocks.of(self.applicant.priority);
+        clock.effective(self.familiarity, self.tag) - clock.time > clock.allowance() / 2.0
     }
 
     /// Its rank once its client's other requests have been served.
@@ -103,6 +114,11 @@ impl Queue {
     pub fn push(&mut self, ticket: Ticket) {
         let own = self.tickets.iter().filter(|other| other.shares_with(&ticket));
         self.tickets.push(Ticket { backlog: own.map(|other| other.step).sum(), ..ticket });
+    }
+
+    pub fn mark_the_late(&mut self, rules: &Rules, now: Seconds) {
+        let in_time = rules.bound().filter(|_| rules.smoothing.is_none()).map_or(Seconds::INFINITY, |it| it.in_time);
+        self.tickets.iter_mut().for_each(|ticket| ticket.late = now - ticket.since > in_time);
     }
 
     /// The next to go. Of one client's requests that is the newest, which can still be in time,
@@ -182,10 +198,11 @@ impl Queue {
         let crowded = waiting > max_waiting as usize
             && others().all(|part| part.worst <= last_rank)
             || held.sum::<u64>() > MAX_HELD_BYTES;
-        let leaver = match now - self.tickets.first()?.since >= max_wait {
-            true => 0,
-            false => crowded.then_some(worst)?,
-        };
+        let expired = self.tickets.iter().position(|ticket| {
+            let hurried = beyond == Some(Verdict::OverBound) && ticket.is_over_share(clocks);
+            now - ticket.since >= max_wait * if hurried { HURRIED } else { 1.0 }
+        });
+        let leaver = expired.or(crowded.then_some(worst))?;
         let paid = gate.head.bucket.holds(self.tickets.get(leaver)?.cost, rules.limits);
         let through = if paid { Verdict::Admit { load } } else { Verdict::QueueFull };
         Some((leaver, beyond.unwrap_or(through)))

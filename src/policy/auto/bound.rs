@@ -7,25 +7,28 @@
 //! That holds only while the usual times do. So every large cut is an [`Experiment`], which shows
 //! whether there was a queue to cut.
 
-use super::estimate::{Estimates, SeriesId, Timing};
-use super::experiment::{Backoff, Experiment, Finding};
-use super::level::{Level, Tally};
+use super::estimate::{Estimates, Series, SeriesId, Timing};
+use super::experiment::{Backoff, Comparison, Experiment, Finding};
+use super::level::{Level, Outcomes, by_series};
+use super::log::{Log, representative};
 use super::tuning::*;
 use crate::admit::gate::limits;
+use crate::measure::samples::Span;
 use crate::policy::Observation;
-use crate::units::{Requests, Seconds};
-use hashbrown::HashMap;
+use crate::units::{Requests, Seconds, requests};
 
 enum Phase {
-    Testing(Box<Experiment>),
+    /// With the most busy workers that the current run of cuts has seen, if one has helped.
+    Testing(Box<Experiment>, Option<Requests>),
     Holding,
+    /// It did not help. What waits is let in by degrees, as all at once would make a queue.
+    Releasing,
 }
 
 /// Why a bound is lifted.
 pub enum Lifted {
     Unused,
-    /// An experiment of this length showed that it does not help.
-    NoEffect(Seconds),
+    NoEffect,
 }
 
 /// A limit that failures have set, and the share by which it next rises.
@@ -33,27 +36,31 @@ pub enum Lifted {
 struct Cap {
     limit: Requests,
     step: f64,
+    /// What an experiment has shown to be free of failures.
+    clean: Requests,
 }
 
 pub struct Bound {
     index: usize,
     pub limit: Requests,
     phase: Phase,
+    pub began: Seconds,
+    log: Log,
     /// Whether less in flight has been seen to help.
     shown: bool,
+    /// Whether the next cut that shows nothing is followed by another, as the signs were strong.
+    pub second_chance: bool,
     pub level: Level,
     /// The level that the last experiment set out to improve on.
     pub worst: Level,
-    /// The level that the current run of cuts began from.
-    summit: Option<Level>,
-    round: Tally,
+    /// The load that the current run of small cuts began from.
+    summit: Requests,
     round_began: Seconds,
-    /// What each member has taken since its usual time was last checked.
-    members: HashMap<SeriesId, Tally>,
+    reviewed: Seconds,
     /// Rounds in a row with no queue in the upstream, and one in the proxy.
     roomy_rounds: i32,
     cap: Option<Cap>,
-    since_cap_moved: Tally,
+    since_cap_moved: Outcomes,
     retest: Backoff,
     /// When requests began to wait without a break, and when one last did.
     waiting: (Seconds, Seconds),
@@ -61,72 +68,63 @@ pub struct Bound {
     full: Seconds,
 }
 
+/// The times of one series, as if from an ordinary client.
+fn times(timings: &[Timing], id: SeriesId) -> impl Iterator<Item = Seconds> {
+    let own = timings.iter().filter(move |timing| timing.series() == id && timing.is_served());
+    own.map(|timing| timing.sample.latency / timing.factor)
+}
+
 impl Bound {
-    pub fn holding(index: usize, limit: Requests, level: Level, now: Seconds) -> Self {
+    pub fn holding(index: usize, limit: Requests, level: Level, log: Log, now: Seconds) -> Self {
         Self {
             index,
             limit,
             phase: Phase::Holding,
+            began: now,
+            log,
             shown: false,
+            second_chance: false,
             level,
             worst: level,
-            summit: None,
-            round: Tally::default(),
+            summit: limit,
             round_began: now,
-            members: HashMap::new(),
+            reviewed: now,
             roomy_rounds: 0,
             cap: None,
-            since_cap_moved: Tally::default(),
-            retest: Backoff::default(),
+            since_cap_moved: Outcomes::default(),
+            retest: Backoff { pause: IDLE, until: now + IDLE },
             waiting: (now, now),
-            full: now,
+            full: Seconds::ZERO,
         }
     }
 
     /// Carries on with what another leader published.
     pub fn resume(index: usize, old: &limits::Bound, now: Seconds) -> Self {
-        let mut bound =
-            Self::holding(index, old.limit, Level { latency: old.turn, ..Level::default() }, now);
+        let level = Level { latency: old.turn, ..Level::default() };
+        let mut bound = Self::holding(index, old.limit, level, Log::default(), now);
         if old.refuses != 0 {
-            (bound.shown, bound.waiting.0) = (true, now - LONG_WAIT.1);
+            (bound.shown, bound.waiting.0, bound.full) = (true, now - LONG_WAIT.1, now);
         }
         bound
     }
 
-    /// Lowers the limit to at most `wanted`, to see whether that improves on `before`.
-    pub fn test(&mut self, before: Level, wanted: Requests, now: Seconds) {
-        self.limit = wanted.min(before.load * CUT).max(LEAST_LIMIT);
-        self.worst = before;
-        self.phase = Phase::Testing(Box::new(Experiment::new(before, now)));
-        self.members.clear();
+    /// Lowers the limit to at most `wanted`, to see whether that improves on the level `before`.
+    pub fn test(&mut self, before: Level, since: Seconds, wanted: Requests, now: Seconds) {
+        // Where nothing comes back, each request is a probe, and they must not be far apart.
+        let least = if before.outcomes.mostly_expired() { requests(1.0) } else { LEAST_LIMIT };
+        self.limit = wanted.min(before.load * CUT).max(least);
+        (self.worst, self.since_cap_moved) = (before, Outcomes::default());
+        self.phase = Phase::Testing(Box::new(Experiment::new(before, since, now)), None);
     }
 
-    pub fn observe(&mut self, timing: &Timing) {
-        let (tally, weight) = match &mut self.phase {
-            Phase::Testing(experiment) => {
-                let weight = experiment.weight(timing, self.limit);
-                (&mut experiment.tally, weight)
-            }
-            Phase::Holding => {
-                self.since_cap_moved.add(timing, 1.0);
-                (&mut self.round, 1.0)
-            }
-        };
-        if weight > 0.0 {
-            tally.add(timing, weight);
-            self.members.entry(timing.series()).or_default().add(timing, weight);
-        }
+    pub fn observe(&mut self, timing: Timing) {
+        self.since_cap_moved.add(&timing);
+        self.log.add(timing);
     }
 
-    pub fn step(
-        &mut self,
-        estimates: &mut Estimates,
-        tolerated: f64,
-        seen: &Observation,
-    ) -> Result<(), Lifted> {
+    pub fn step(&mut self, estimates: &mut Estimates, tolerated: f64, seen: &Observation) -> Result<(), Lifted> {
         let now = seen.now;
-        let refused =
-            seen.seen.totals.counts.refused_by_bound > Requests::ZERO && self.refuses(now);
+        let refused = seen.seen.totals.counts.refused_by_bound > Requests::ZERO && self.refuses(now);
         if refused || seen.waiting.get(self.index).is_some_and(|waiting| *waiting > 0) {
             // Refusing keeps the queue short, so it is often empty though the overload goes on.
             let gap = if self.refuses(now) { LONG_WAIT.1 } else { SHORT_WAIT.0 / 2.0 };
@@ -135,221 +133,227 @@ impl Bound {
         if now - self.waiting.1 > IDLE + self.level.latency * 2.0 {
             return Err(Lifted::Unused);
         }
-        match &self.phase {
-            Phase::Testing(experiment) => match experiment.finding(self.limit, tolerated, now) {
-                Some((finding, after)) => self.conclude(finding, after, estimates, tolerated, now),
-                None => Ok(()),
-            },
-            Phase::Holding => {
-                self.hold(estimates, tolerated, seen);
-                Ok(())
-            }
-        }
-    }
-
-    fn conclude(
-        &mut self,
-        finding: Finding,
-        after: Level,
-        estimates: &mut Estimates,
-        tolerated: f64,
-        now: Seconds,
-    ) -> Result<(), Lifted> {
-        let Phase::Testing(experiment) = std::mem::replace(&mut self.phase, Phase::Holding) else {
-            return Ok(());
-        };
-        let (before, tally, length) = (experiment.before, experiment.tally, now - experiment.began);
-        trace!(
-            "{:.2} #{} {finding:?} n {:.0} {after}   <- {before}",
-            now.0 - 1000.0,
-            self.index,
-            tally.outcomes
-        );
-        (self.level, self.summit, self.roomy_rounds, self.full) = (after, None, 0, now);
-        (self.round, self.since_cap_moved, self.round_began) =
-            (Tally::default(), Tally::default(), now);
-        let failures_stay = after.failing > tolerated && finding == Finding::NoEffect;
-        if failures_stay {
-            estimates.members(self.index).for_each(|(_, series)| series.accept_failures());
-            self.cap = None;
-        }
-        match finding {
-            Finding::NoEffect if !self.shown => return Err(Lifted::NoEffect(length)),
-            Finding::NoEffect if failures_stay => self.limit = before.load,
-            Finding::Congested => {
-                self.shown = true;
-                let wanted =
-                    if tally.served > 0.0 { after.full(after.busy) } else { Requests::ZERO };
-                let least = if tally.expired > tally.served {
-                    Requests::new(1.0).min(self.limit)
-                } else {
-                    LEAST_LIMIT
-                };
-                if wanted < self.limit * CUT || after.failing > tolerated {
-                    self.test(after, wanted.max(self.limit / 2.0), now);
-                    self.limit = self.limit.max(least);
+        match &mut self.phase {
+            Phase::Testing(experiment, busiest) => {
+                let (began, busiest) = (experiment.began, *busiest);
+                // Where requests time out, letting in those that have waited long would only add to them.
+                let outcomes = self.since_cap_moved;
+                if outcomes.expired > FAILURES.max(outcomes.all * MANY_FAILURES * 3.0) && now - began > LONG_WAIT.1 {
+                    (self.shown, self.full) = (true, now);
+                }
+                if let Some(comparison) = experiment.compare(&self.log, estimates, self.limit, tolerated, now) {
+                    self.conclude(comparison, began, busiest, estimates, tolerated, now);
                 }
             }
-            Finding::Relieved
-                if after.is_quicker_than_usual() && before.ratio > after.ratio + after.error =>
-            {
-                // What was taken for the usual time had a queue in it, and may still have.
-                self.shown = true;
-                self.relearn(estimates, after.ratio);
-                self.retest = Backoff::default();
-                let level = Level {
-                    ratio: 1.0,
-                    busy: after.load,
-                    usual: after.usual * after.ratio,
-                    ..after
-                };
-                self.test(level, after.load, now);
-            }
-            Finding::Relieved | Finding::Slower | Finding::NoEffect => {
-                let was_late = before.is_slower_than_usual() || before.failing > tolerated;
-                if !was_late && !self.shown {
-                    return Err(Lifted::NoEffect(length));
-                }
-                self.shown = true;
-                let factor = if finding == Finding::Relieved { 1.0 } else { after.ratio };
-                if finding != Finding::Relieved {
-                    self.relearn(estimates, factor);
-                    self.retest = Backoff::default();
-                }
-                self.retest.lengthen(length, now);
-                let busy = (before.busy * factor).max(after.load / after.ratio * factor);
-                self.limit = Level { usual: after.usual * factor, ..after }.full(busy);
-                if before.failing > tolerated && !before.is_slower_than_usual() {
-                    self.cap = Some(Cap { limit: busy, step: CAP_STEP });
-                    self.limit = busy;
-                }
-            }
+            Phase::Holding => self.hold(estimates, tolerated, seen),
+            Phase::Releasing if self.waiting.1 < now => return Err(Lifted::NoEffect),
+            Phase::Releasing => self.limit = self.limit * (1.0 + seen.elapsed / (self.level.latency * 2.0).max(ROUND.1)),
         }
         Ok(())
     }
 
-    /// Takes the members' times in the last experiment as usual. One with few leans on the `common` factor.
-    fn relearn(&mut self, estimates: &mut Estimates, common: f64) {
-        for (id, series) in estimates.members(self.index) {
-            let own = self.members.get(id).copied().unwrap_or_default();
-            let share = own.timed() / (own.timed() + KNOWN);
-            series.rescale(common + share * (own.level(self.limit).ratio - common));
+    fn conclude(&mut self, comparison: Comparison, began: Seconds, busiest: Option<Requests>, estimates: &mut Estimates, tolerated: f64, now: Seconds) {
+        let Comparison { finding, before, after, timings, first, earlier } = comparison;
+        trace!("{:.2} #{} {finding:?} {after}   <- {before}", now.0 - 1000.0, self.index);
+        (self.level, self.roomy_rounds, self.phase) = (after, 0, Phase::Holding);
+        (self.since_cap_moved, self.round_began) = (Outcomes::default(), now);
+        let was_failing = before.outcomes.fail_promptly(tolerated);
+        let failures_stay = finding == Finding::NoEffect && was_failing;
+        if failures_stay {
+            estimates.members(self.index).for_each(|(_, series)| series.accept_failures());
         }
-        self.members.clear();
+        let freed = self.free_the_spared(&earlier, estimates, now);
+        if finding == Finding::NoEffect && !failures_stay && (freed || self.second_chance && !self.shown) {
+            // The cut may have missed the cause, or other proxies may have taken up the room.
+            self.second_chance &= freed;
+            estimates.enlist(self.index, after.lateness, began);
+            let (load, busy) = (self.limit, self.log.busy(began, now));
+            return self.test(Level { load, busy, ..after }, first, self.limit / 2.0, now);
+        }
+        let before = if freed { Level { busy: self.log.busy(began, now), ..before } } else { before };
+        if failures_stay || finding == Finding::NoEffect && !self.shown {
+            (self.limit, self.phase, self.shown) = (before.load.max(self.limit), Phase::Releasing, false);
+            return;
+        }
+        self.shown = finding != Finding::NoEffect || busiest.is_some() || !after.is_slower_than_usual();
+        let busy = busiest.unwrap_or(before.busy).max(after.busy);
+        if finding == Finding::Congested {
+            self.full = now;
+            self.summit = self.limit;
+            let stalled = after.outcomes.mostly_expired();
+            let wanted = if stalled { Requests::ZERO } else { after.full(after.busy) };
+            if wanted < self.limit * CUT || after.outcomes.are_failing(tolerated) {
+                // With little delay left, or less throughput, the knee may be near or already past.
+                let is_gentle = stalled || after.busy < busy * CUT || after.lateness.delay < TROUBLE;
+                let least = if is_gentle { CUT } else { CUT / 2.0 };
+                self.test(after, first, wanted.max(self.limit * least), now);
+                self.descend_from(busy);
+            }
+            return;
+        }
+
+        // There is no queue now, so these times are the usual ones.
+        let has_changed = after.is_slower_than_usual() || after.is_quicker_than_usual();
+        let stretch = 1.0 + after.lateness.stretch;
+        for (id, series) in estimates.members(self.index) {
+            match has_changed {
+                true => series.relearn(times(&timings, *id), stretch, ROUND.0 / 2.0),
+                false => series.relearn(times(&timings, *id), 1.0, ROUND.0 * 4.0),
+            }
+        }
+        self.log.restate(self.index, estimates);
+        let factor = self.log.usual() / after.usual;
+        let unloaded = Level { ratio: 1.0, busy: after.load, usual: self.log.usual(), ..after };
+        if has_changed {
+            self.retest = Backoff::default();
+        }
+        self.retest.lengthen(now - began, now);
+        let busy = (busy * factor).max(after.load);
+        if after.is_quicker_than_usual() && before.is_later_than(&after) {
+            // What was taken for the usual time had a queue in it, and may still have.
+            self.test(unloaded, first, after.load, now);
+            return self.descend_from(after.load);
+        }
+        self.limit = unloaded.full(busy);
+        if was_failing && !before.is_slower_than_usual() {
+            self.cap = Some(Cap { limit: busy, step: CAP_STEP, clean: after.load });
+            self.limit = busy;
+        }
+        self.summit = self.limit;
+    }
+
+    fn descend_from(&mut self, busy: Requests) {
+        if let Phase::Testing(_, busiest) = &mut self.phase {
+            *busiest = Some(busy);
+        }
     }
 
     fn hold(&mut self, estimates: &mut Estimates, tolerated: f64, seen: &Observation) {
-        let (now, span) = (seen.now, seen.now - self.round_began);
-        let level = self.round.level(self.limit);
-        let enough = if span > level.latency * PRECISION.1 + UNNOTICED { KNOWN } else { ROUND.0 };
-        if self.round.outcomes < enough || span < ROUND.1.max(level.latency) {
+        let (now, began) = (seen.now, self.round_began);
+        let span = now - self.log.reach(began);
+        let round = representative(self.log.ended_after(began).copied().collect(), span, estimates);
+        let enough = if span > self.level.latency * PRECISION.1 + UNNOTICED { KNOWN } else { ROUND.0 };
+        if (round.len() as f64) < enough || now - began < ROUND.1 {
             return;
         }
-        let (waited, began) = (self.waiting.1 > self.round_began, self.round_began);
-        (self.round, self.round_began, self.level) = (Tally::default(), now, level);
-        self.review_members(estimates, began);
-        trace!(
-            "{:.2} #{}   hold {:.1} {level} m{} {}",
-            now.0 - 1000.0,
-            self.index,
-            self.limit.0,
-            estimates.members(self.index).count(),
-            self.refuses(now)
-        );
-
+        let level = Level::of(&round, self.limit, self.log.usual());
         let wanted = level.full(level.busy);
+        let (difference, noise) = ((wanted / self.limit).ln().powi(2), (LIKELY * level.error / level.ratio).powi(2));
+        if now - began < level.latency && difference < 4.0 * noise {
+            return;
+        }
+        let waited = self.waiting.1 > began;
+        self.level = level;
+        self.review_members(estimates, now);
+        trace!("{:.2} #{}   hold {:.1} {level} m{} {}", now.0 - 1000.0, self.index, self.limit.0, estimates.members(self.index).count(), self.refuses(now));
+
         let has_room = level.load - level.busy < (wanted - level.busy) / 2.0;
         self.roomy_rounds = if has_room && waited { self.roomy_rounds + 1 } else { 0 };
-        let wanted = wanted * ACCELERATION.powi((self.roomy_rounds - 2).max(0)).min(2.0);
+        let is_plain = level.load * (LIKELY * level.error) < (wanted - level.busy) / 2.0;
+        let boost = ACCELERATION.powi((self.roomy_rounds - if is_plain { 0 } else { 2 }).max(0)).min(2.0);
         // A difference that may be noise moves the limit only part of the way.
-        let (difference, noise) =
-            ((wanted / self.limit).ln().powi(2), (LIKELY * level.error / level.ratio).powi(2));
         let step = (wanted - self.limit) * (difference / (difference + noise)).max(1.0 / ROUND.0);
         let mut limit = match step > Requests::ZERO {
-            true if waited => self.limit + step,
+            true if waited => (self.limit + step * boost * boost).min(self.limit * 2.0),
             false if wanted < level.load => self.limit + step,
             _ => self.limit,
         };
         let failing = self.follow_failures(&level, waited, tolerated);
         limit = self.cap.map_or(limit, |cap| limit.min(cap.limit)).max(LEAST_LIMIT);
-        if !has_room || self.cap.is_some_and(|cap| cap.step < SLACK.0) {
+        if level.is_slower_than_usual() && !has_room || self.cap.is_some_and(|cap| cap.step < SLACK.0) {
             self.full = now;
         }
+        self.summit = self.summit.max(limit).min(level.load.max(limit) * 2.0);
 
-        let level = Level { failing, busy: level.busy * (1.0 - failing), ..level };
-        let worsened = |summit: &Level| level.ratio > summit.ratio || failing > summit.failing;
-        let summit =
-            self.summit.filter(|summit| limit < summit.load && !worsened(summit)).unwrap_or(level);
-        self.summit = Some(summit);
         // Proxies that share an upstream must go below its knee together, or none would see it.
         let period = 2f64.powf(self.retest.pause.max(BACKOFF.0).0.log2().ceil());
-        let due =
-            (seen.wall_clock.0 / period).floor() != ((seen.wall_clock - span).0 / period).floor();
-        if limit < summit.load * CUT && limit < self.limit {
-            self.test(summit, limit.max(self.limit / 2.0), now);
+        let due = (seen.wall_clock.0 / period).floor() != ((seen.wall_clock - (now - began)).0 / period).floor();
+        let since = began - level.latency;
+        if let Some(outcomes) = failing.filter(|_| self.cap.is_none_or(|cap| cap.limit < cap.clean)) {
+            let busy = level.busy * (1.0 - outcomes.failing());
+            self.test(Level { outcomes, busy, ..level }, since, limit.max(self.limit / 2.0), now);
+        } else if (limit < self.summit * CUT * CUT || !self.shown) && limit < self.limit && level.is_slower_than_usual() {
+            self.test(level, since, limit.max(self.limit / 2.0), now);
         } else if due && waited && !has_room && now - self.retest.until > -self.retest.pause / 2.0 {
-            self.test(level, level.busy * (CUT + 0.15), now);
+            self.test(level, since, level.busy * (CUT + 0.15), now);
         } else {
             self.limit = limit;
         }
     }
 
-    /// Moves the cap. Returns the share of requests that fail, if that is trouble.
-    fn follow_failures(&mut self, level: &Level, waited: bool, tolerated: f64) -> f64 {
-        let tally = self.since_cap_moved;
-        let failing =
-            if tally.is_failing(tolerated) { tally.failures / tally.outcomes } else { 0.0 };
-        if failing > 0.0 {
-            let limit = level.load.min(self.limit) * (1.0 - failing - 2.0 * CAP_STEP).max(0.5);
-            self.cap = Some(Cap { limit, step: CAP_STEP });
-        } else if tally.outcomes < 4.0 * ROUND.0
-            || tally.failures > tolerated * tally.outcomes && tally.outcomes < MEMORY.1
-        {
-            return 0.0;
-        } else if let Some(Cap { limit, step }) = self.cap.filter(|_| waited) {
-            let raised = Cap { limit: limit * (1.0 + step), step: step * ACCELERATION };
+    /// Moves the cap. Returns the outcomes since it last moved, if too many have failed.
+    fn follow_failures(&mut self, level: &Level, waited: bool, tolerated: f64) -> Option<Outcomes> {
+        let outcomes = self.since_cap_moved;
+        let failing = outcomes.are_failing(if self.cap.is_some() { tolerated } else { tolerated.max(MANY_FAILURES) });
+        if let Some(cap) = self.cap.as_mut().filter(|_| failing) {
+            cap.limit = level.load.min(self.limit) * (1.0 - outcomes.failing() - 2.0 * CAP_STEP).max(0.5);
+            cap.step = CAP_STEP;
+        } else if !failing && (outcomes.all < 4.0 * ROUND.0 || outcomes.failing() > tolerated && outcomes.all < MEMORY.1) {
+            return None;
+        } else if let Some(cap) = self.cap.filter(|_| waited) {
+            let raised = Cap { limit: cap.limit * (1.0 + cap.step), step: cap.step * ACCELERATION, ..cap };
             self.cap = Some(raised).filter(|cap| cap.limit < self.limit * 2.0);
         }
-        self.since_cap_moved = Tally::default();
-        failing
+        self.since_cap_moved = Outcomes::default();
+        failing.then_some(outcomes)
     }
 
-    /// Corrects usual times that were too long, frees the unaffected, and covers further suspects.
-    fn review_members(&mut self, estimates: &mut Estimates, since: Seconds) {
-        let lateness = self.level.lateness;
-        let is_late = self.level.is_slower_than_usual();
-        for (id, series) in estimates.members(self.index) {
-            let Some(own) = self.members.get_mut(id) else {
-                continue;
-            };
-            let level = own.level(self.limit);
-            if level.is_quicker_than_usual() {
-                series.rescale(level.ratio);
+    /// Ends the round: corrects usual times that were too long, frees the unaffected, and covers further suspects.
+    fn review_members(&mut self, estimates: &mut Estimates, now: Seconds) {
+        let since = std::mem::replace(&mut self.round_began, now);
+        if now - self.reviewed < UNNOTICED.max(self.level.latency) {
+            return;
+        }
+        self.reviewed = now;
+        let recent: Vec<Timing> = self.log.iter().take(LOG_LENGTH / 4).copied().collect();
+        let span = recent.last().map_or(Seconds::ZERO, |oldest| now - oldest.sample.end());
+        let recent = representative(recent, span, estimates);
+        for (id, level) in by_series(&recent) {
+            let quicker = level.is_quicker_than_usual() && level.ratio < CUT + 0.1;
+            if let Some(series) = estimates.series.get_mut(&id).filter(|_| quicker) {
+                series.relearn(times(&recent, id), 1.0 + level.lateness.stretch, ROUND.0);
+                self.log.restate(self.index, estimates);
             }
-            if level.is_quicker_than_usual() || own.timed() >= 4.0 * ROUND.0 {
-                *own = Tally::default();
-            }
-            if is_late
-                && lateness.delay > JITTER * 2.0
-                && series.seen >= since
-                && series.is_spared(lateness)
-            {
+        }
+        if self.level.is_slower_than_usual() {
+            self.free_the_spared(&recent, estimates, now);
+        }
+        if self.level.is_slower_than_usual() && self.level.lateness.delay > TROUBLE {
+            estimates.enlist(self.index, self.level.lateness, since);
+        }
+    }
+
+    /// Lets the endpoints pass freely that were far less late than others. Says whether they took up room.
+    fn free_the_spared(&mut self, timings: &[Timing], estimates: &mut Estimates, now: Seconds) -> bool {
+        let levels = by_series(timings);
+        let surely = levels.iter().map(|(_, level)| level.lateness_give_or_take(-LIKELY));
+        let Some(worst) = surely.filter(|it| it.delay > JITTER * 2.0).max_by(|a, b| a.stretch.total_cmp(&b.stretch)) else {
+            return false;
+        };
+        let mut freed = Requests::ZERO;
+        for (id, level) in levels {
+            let late = level.lateness_give_or_take(SURE).delay;
+            let is_spared = |series: &&mut Series| worst.spares(series, late);
+            if let Some(series) = estimates.series.get_mut(&id).filter(|it| it.bound == Some(self.index)).filter(is_spared) {
+                trace!("{:.2} free {:?} {level} vs {:.3} {:.1}", now.0 - 1000.0, id, worst.delay.0, worst.stretch);
                 (series.bound, series.cleared) = (None, true);
+                freed += if id.1 == Span::Answer && level.outcomes.all == 0.0 { Requests::ZERO } else { series.in_flight };
+                self.log.restate(self.index, estimates);
             }
         }
-        if is_late && lateness.delay > TROUBLE {
-            estimates.enlist(self.index, lateness, since);
+        let took_room = freed > self.limit / 4.0;
+        if took_room {
+            let left = estimates.in_flight(self.index);
+            self.limit = (self.limit - freed).max(left.min(self.limit)).max(LEAST_LIMIT);
         }
+        took_room
     }
 
     /// Overload has been shown, it is still there, and it has outlasted what waiting can absorb.
     pub fn refuses(&self, now: Seconds) -> bool {
         let is_full = now - self.full < LONG_WAIT.1 / 2.0 + self.level.latency * PRECISION.1
-            || matches!(self.phase, Phase::Testing(_));
-        self.shown
-            && is_full
-            && self.waiting.1 - self.waiting.0 >= LONG_WAIT.1 * 0.75
-            && self.is_binding(now)
+            || matches!(&self.phase, Phase::Testing(experiment, _) if experiment.began - self.full < LONG_WAIT.1);
+        self.shown && is_full && self.waiting.1 - self.waiting.0 >= LONG_WAIT.1 * 0.75 && self.is_binding(now)
     }
 
     pub fn is_binding(&self, now: Seconds) -> bool {
@@ -357,24 +361,17 @@ impl Bound {
     }
 
     pub fn is_failing(&self) -> bool {
-        self.cap.is_some_and(|cap| cap.limit <= self.limit) || self.level.failing > 0.5
+        self.cap.is_some_and(|cap| cap.limit <= self.limit) || self.level.outcomes.failing() > 0.5
     }
 
     pub fn publish(&self, now: Seconds) -> limits::Bound {
         let (limit, turn) = (self.limit, self.level.latency.max(self.level.usual).max(JITTER));
-        let long_wait = LONG_WAIT.1 + turn * 2.0;
+        let long_wait = LONG_WAIT.1 + turn * PRECISION.1;
+        let in_time = (turn * (SHORT_WAIT.1 / limit.0)).within(SHORT_WAIT.0, LONG_WAIT.1);
         if !self.refuses(now) {
-            return limits::Bound {
-                limit,
-                turn,
-                max_wait: long_wait,
-                max_waiting: LONG_WAIT.0,
-                refuses: 0,
-            };
+            return limits::Bound { limit, turn, in_time, max_wait: long_wait, max_waiting: LONG_WAIT.0, refuses: 0 };
         }
-        let max_wait = (turn * (SHORT_WAIT.1 / limit.0)).within(SHORT_WAIT.0, LONG_WAIT.1);
-        let max_waiting =
-            (limit.0 * (max_wait / turn)).max(LEAST_WAITING).min(LONG_WAIT.0.into()) as u32;
-        limits::Bound { limit, turn, max_wait, max_waiting, refuses: 1 }
+        let max_waiting = (limit.0 * (in_time / turn)).max(LEAST_WAITING).min(LONG_WAIT.0.into()) as u32;
+        limits::Bound { limit, turn, in_time, max_wait: in_time, max_waiting, refuses: 1 }
     }
 }

@@ -4,169 +4,196 @@
 //! ratio = latency / usual time        1 with no queue
 //! busy  = requests in flight / ratio  the upstream's busy workers, by Little's law
 //! ```
+//!
+//! A queue for workers delays every request alike, and a shared CPU stretches every one alike. Both
+//! are fitted, and the better gives the ratio. Many quick requests then measure it for a few slow ones.
 
-use super::estimate::{Lateness, Timing};
+use super::estimate::{Lateness, SeriesId, Timing, Usual};
 use super::tuning::*;
 use crate::units::{Requests, Seconds, requests, seconds};
-
-/// A weighted mean, with its standard error.
-#[derive(Clone, Copy, Default)]
-struct Mean {
-    weight: f64,
-    sum: f64,
-    variance: f64,
-}
-
-impl Mean {
-    fn add(&mut self, value: f64, deviation: f64, weight: f64) {
-        self.weight += weight;
-        self.sum += weight * value;
-        self.variance += (weight * deviation).powi(2);
-    }
-
-    fn get(&self) -> (f64, f64) {
-        let weight = self.weight.max(f64::MIN_POSITIVE);
-        (self.sum / weight, self.variance.sqrt() / weight)
-    }
-}
-
-/// Sums over requests, from which a [`Level`] is worked out.
-#[derive(Clone, Copy, Default)]
-pub struct Tally {
-    pub outcomes: f64,
-    pub served: f64,
-    pub expired: f64,
-    /// Beyond the usual.
-    pub failures: f64,
-    failure_variance: f64,
-    /// The usual times of the requests that were served.
-    pub work: Seconds,
-    load: Mean,
-    latency: Mean,
-    usual: Mean,
-    /// Three measures of lateness: over all time in flight, as one delay, and as one stretch.
-    ratio: Mean,
-    delay: Mean,
-    stretch: Mean,
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Level {
     pub load: Requests,
     pub busy: Requests,
     pub ratio: f64,
-    /// The standard error of the ratio.
+    /// The standard error of the ratio, and the part of it that more requests would not remove.
     pub error: f64,
+    pub doubt: f64,
     pub lateness: Lateness,
+    /// As a share of the stretched time.
+    pub stretch_error: f64,
+    /// Means over the requests.
     pub latency: Seconds,
     pub usual: Seconds,
-    /// The share of requests that failed, beyond the usual.
-    pub failing: f64,
+    pub outcomes: Outcomes,
 }
 
-impl Tally {
-    pub fn add(&mut self, timing: &Timing, weight: f64) {
-        let latency = timing.sample.latency;
-        self.outcomes += weight;
-        self.served += weight * f64::from(timing.is_served());
-        self.expired += weight * f64::from(timing.expired);
-        self.failures += weight * timing.failure;
-        self.failure_variance += weight * timing.failure_variance;
-        if timing.sample.load > Requests::ZERO {
-            self.load.add(timing.sample.load.0, 0.0, weight);
-        }
-        if timing.is_served() || timing.expired {
-            self.latency.add(latency.0, 0.0, weight);
-        }
-        let Some((usual, deviation)) = timing.usual else {
-            self.work += latency * weight * f64::from(timing.is_served());
-            return;
-        };
-        self.work += usual * weight * f64::from(timing.is_served());
-        self.usual.add(usual.0, 0.0, weight);
-        self.ratio.add(latency / usual, deviation / usual, weight * usual.0);
-        self.stretch.add(latency / usual, deviation / usual, weight);
-        let precision = 1.0 / (deviation.0.powi(2) + JITTER.0.powi(2));
-        self.delay.add((latency - usual).0, deviation.0, weight * precision);
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outcomes {
+    pub all: f64,
+    pub served: f64,
+    pub expired: f64,
+    /// Beyond the usual.
+    pub failures: f64,
+    failure_variance: f64,
+}
+
+impl Outcomes {
+    pub fn add(&mut self, timing: &Timing) {
+        let whole = f64::from(!timing.partial);
+        self.all += whole;
+        self.served += whole * f64::from(timing.is_served());
+        self.expired += f64::from(timing.expired);
+        self.failures += timing.failure;
+        self.failure_variance += timing.failure_variance;
     }
 
-    /// The requests whose times count.
-    pub fn timed(&self) -> f64 {
-        self.usual.weight
-    }
-
-    pub fn latency(&self) -> Seconds {
-        seconds(self.latency.get().0)
+    /// The share that failed, beyond the usual.
+    pub fn failing(&self) -> f64 {
+        self.failures / self.all.max(1.0)
     }
 
     /// Whether more has failed than is tolerated, and than chance explains.
-    pub fn is_failing(&self, tolerated: f64) -> bool {
+    pub fn are_failing(&self, tolerated: f64) -> bool {
         self.failures >= FAILURES + SURE * self.failure_variance.sqrt()
-            && self.failures > tolerated * self.outcomes
+            && self.failures - LIKELY * self.failures.sqrt() > tolerated * self.all
     }
 
-    /// `limit` stands in for the load if no request met a bound.
-    pub fn level(&self, limit: Requests) -> Level {
-        let usual = seconds(self.usual.get().0);
-        let (all, error) = self.ratio.get();
-        let ((delay, delay_error), stretch) = (self.delay.get(), self.stretch.get());
-        // Slow requests dominate the first measure, and are few. A queue for workers delays every
-        // request alike, and a shared CPU stretches every one alike; either is measured far more
-        // exactly by the many quick ones. So take the one that agrees with the first.
-        let delayed = (1.0 + delay / usual.0, delay_error / usual.0);
-        let nearer =
-            if (delayed.0 - all).abs() <= (stretch.0 - all).abs() { delayed } else { stretch };
-        let agrees = (nearer.0 - all).abs() <= LIKELY * error * all.max(1.0);
-        let (ratio, error) = match (self.timed() > 0.0, agrees) {
-            (false, _) => (1.0, 1.0),
-            (true, true) => nearer,
-            (true, false) => (all, error),
-        };
-        let ratio = ratio.max(0.01);
-        let load = if self.load.weight > 0.0 { requests(self.load.get().0) } else { limit };
-        Level {
-            load,
-            busy: load / ratio,
-            ratio,
-            error,
-            lateness: Lateness { delay: seconds(delay), stretch: stretch.0 - 1.0 },
-            latency: self.latency(),
-            usual,
-            failing: self.failures / self.outcomes.max(1.0),
-        }
+    /// The same, for failures that came at once. Those that expired show in the latency.
+    pub fn fail_promptly(&self, tolerated: f64) -> bool {
+        Self { failures: self.failures - self.expired, ..*self }.are_failing(tolerated)
     }
+
+    pub fn mostly_expired(&self) -> bool {
+        self.expired > self.served
+    }
+}
+
+/// One way of being late, fitted by least squares to the roots of the times.
+#[derive(Default)]
+struct Fit {
+    value: f64,
+    error: f64,
+    doubt: f64,
+    misfit: f64,
+}
+
+/// `expected` gives a request's root at a value, and its slope. `scatter` is how far it may be off.
+fn fit(
+    timed: &[(f64, Usual)],
+    start: f64,
+    expected: &dyn Fn(&Usual, f64) -> (f64, f64),
+    scatter: &dyn Fn(&Usual, f64) -> f64,
+) -> Fit {
+    let mut fit = Fit { value: start, ..Fit::default() };
+    for _ in 0..5 {
+        let (mut pull, mut information, mut doubt, mut misfit, mut width) = (0.0, 0.0, 0.0, 0.0, 0.0);
+        for (root, usual) in timed {
+            let ((expected, slope), scatter) = (expected(usual, fit.value), scatter(usual, fit.value));
+            let (miss, slope) = ((root - expected) / scatter, slope / scatter);
+            pull += miss * slope;
+            information += slope * slope;
+            doubt += slope.abs() / usual.count.sqrt();
+            misfit += miss * miss;
+            width += 2.0 * scatter.ln();
+        }
+        let (count, step) = (timed.len() as f64, pull / information);
+        let misfit = ((misfit - step * pull + 1.0) / count).max(1.0);
+        let error = (misfit / information).sqrt();
+        fit = Fit { value: fit.value + step, error, doubt: doubt / information, misfit: misfit.ln() + width / count };
+    }
+    fit
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    (count > 0.0).then(|| sum / count)
+}
+
+/// The mean usual time of these requests.
+pub fn usual_time<'a>(timings: impl Iterator<Item = &'a Timing>) -> Seconds {
+    let whole = timings.filter(|it| !it.partial && (it.is_served() || it.expired));
+    mean(whole.map(|it| it.work().0)).map_or(UNKNOWN_TIME, seconds)
+}
+
+/// The level of each series that has timings here.
+pub fn by_series(timings: &[Timing]) -> Vec<(SeriesId, Level)> {
+    let mut sorted: Vec<Timing> = timings.iter().filter(|it| it.usual.is_some()).copied().collect();
+    sorted.sort_unstable_by_key(|timing| (timing.sample.endpoint, timing.sample.span() as u8));
+    let level = |own: &[Timing]| {
+        let first = own.first()?;
+        Some((first.series(), Level::of(own, Requests::ZERO, first.work())))
+    };
+    sorted.chunk_by(|a, b| a.series() == b.series()).filter_map(level).collect()
 }
 
 impl Level {
+    /// `load` stands in for the requests in flight if none of these met a bound. `usual` is the mean
+    /// usual time of the mix that they are from, which a few requests cannot tell.
+    pub fn of(timings: &[Timing], load: Requests, usual: Seconds) -> Self {
+        let mut outcomes = Outcomes::default();
+        timings.iter().for_each(|timing| outcomes.add(timing));
+        let whole = || timings.iter().filter(|it| !it.partial && (it.is_served() || it.expired));
+        let latency = seconds(mean(whole().map(|it| it.sample.latency.0)).unwrap_or(0.0));
+        let load = mean(timings.iter().map(|it| it.sample.load.0).filter(|load| *load > 0.0)).map_or(load, requests);
+        let unknown = Self { load, ratio: 1.0, error: 1.0, stretch_error: 1.0, latency, usual, outcomes, ..Self::default() };
+        let timed: Vec<_> = timings.iter().filter_map(|it| Some((it.sample.latency.0.sqrt(), it.usual?))).collect();
+        if timed.is_empty() {
+            return unknown;
+        }
+        let usual = usual.0;
+
+        let noise = |usual: &Usual| usual.root * usual.spread;
+        let delayed = |usual: &Usual, delay: f64| (usual.root.powi(2) + delay).max(usual.root.powi(2) / 16.0).sqrt();
+        let delay = fit(
+            &timed,
+            0.0,
+            &|usual, delay| (delayed(usual, delay), 0.5 / delayed(usual, delay)),
+            // The delay itself varies from one request to the next.
+            &|usual, delay| (noise(usual) * usual.root).hypot((delay.abs() + JITTER.0 / 2.0) * PRIOR_SPREAD) / delayed(usual, delay),
+        );
+        let stretch = fit(&timed, 1.0, &|usual, factor| (usual.root * factor, usual.root), &|usual, factor| noise(usual) * factor.max(0.1));
+        let (ratio, error, doubt) = match delay.misfit <= stretch.misfit {
+            true => (1.0 + delay.value / usual, delay.error / usual, delay.doubt / usual),
+            false => (stretch.value.powi(2), 2.0 * stretch.value * stretch.error, 2.0 * stretch.value * stretch.doubt),
+        };
+        let (ratio, stretch_error) = (ratio.max(0.05), 2.0 * stretch.error / stretch.value);
+        let lateness = Lateness { delay: seconds(delay.value.max(usual * (ratio - 1.0))), stretch: stretch.value.powi(2) - 1.0 };
+        Self { busy: load / ratio.max(1.0), ratio, error: error.hypot(doubt), doubt, lateness, stretch_error, ..unknown }
+    }
+
     /// The requests in flight that keep `busy` workers busy, with a short queue before them.
     pub fn full(&self, busy: Requests) -> Requests {
-        let usual = self.usual.max(JITTER / 100.0);
-        busy * (1.0 + (usual * SLACK.0).within(JITTER, SLACK.1) / usual) + SLACK.2
+        let usual = self.usual;
+        let slack = (usual * SLACK.0.max(LIKELY * self.doubt)).within(JITTER, SLACK.1);
+        busy * (1.0 + slack / usual) + SLACK.2
+    }
+
+    /// For the level of one series: its lateness, so many standard errors up.
+    pub fn lateness_give_or_take(&self, errors: f64) -> Lateness {
+        let stretch = self.ratio - 1.0 + errors * self.error;
+        Lateness { delay: self.usual * stretch, stretch }
     }
 
     pub fn is_quicker_than_usual(&self) -> bool {
-        self.ratio < 1.0 - SURE * self.error
+        self.ratio + SURE * self.error < 1.0 - PRECISION.0
     }
 
     pub fn is_slower_than_usual(&self) -> bool {
-        self.ratio > 1.0 + LIKELY * self.error
-            && self.lateness.delay.max(self.latency - self.usual) > JITTER / 2.0
+        self.ratio > 1.0 + LIKELY * self.error && self.usual * (self.ratio - 1.0) > JITTER / 2.0
+    }
+
+    /// Whether its requests were clearly later than the other's, whatever the mix of each.
+    pub fn is_later_than(&self, other: &Self) -> bool {
+        let lead = ((1.0 + self.lateness.stretch) / (1.0 + other.lateness.stretch)).ln();
+        lead > (LIKELY * self.stretch_error.hypot(other.stretch_error)).max(1.5 * PRECISION.0)
+    }
+
+    /// Whether it rests on enough requests to compare it with another.
+    pub fn is_precise(&self) -> bool {
+        self.outcomes.all >= ROUND.0 && self.stretch_error <= PRECISION.0
     }
 }
 
-impl std::fmt::Display for Level {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(
-            f,
-            "[load {:.1} busy {:.1} ratio {:.2}±{:.2} D {:.0} L {:.0} u {:.0} f {:.2}]",
-            self.load.0,
-            self.busy.0,
-            self.ratio,
-            self.error,
-            self.lateness.delay.0 * 1e3,
-            self.latency.0 * 1e3,
-            self.usual.0 * 1e3,
-            self.failing
-        )
-    }
-} // TEMPORARY
+impl std::fmt::Display for Level { fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result { write!(f, "[n{:.0} load {:.1} busy {:.1} r {:.2}±{:.2} D {:.0} L {:.0} u {:.0} f {:.2}]", self.outcomes.all, self.load.0, self.busy.0, self.ratio, self.error, self.lateness.delay.0*1e3, self.latency.0*1e3, self.usual.0*1e3, self.outcomes.failing()) } } // TEMPORARY

@@ -11,6 +11,7 @@ mod ceiling;
 mod estimate;
 mod experiment;
 mod level;
+mod log;
 mod suspicion;
 mod tuning;
 
@@ -19,20 +20,17 @@ use super::{Condition, Observation, Policy, Report, Unrelieved};
 use crate::admit::gate::limits::{Limits, Published};
 use crate::config::Config;
 use crate::measure::flights::{MAX_BOUNDS, Profile};
-use crate::measure::samples::{Ending, Span};
-use crate::units::{Requests, Seconds, TokenRate, requests, seconds};
+use crate::measure::samples::Span;
+use crate::units::{Requests, Seconds, TokenRate, requests};
 use bound::{Bound, Lifted};
 use bytemuck::{Pod, Zeroable};
 use ceiling::Ceiling;
 use estimate::{Estimates, Lateness, Series, Sums, Timing};
 use experiment::Backoff;
-use level::{Level, Tally};
-use std::collections::VecDeque;
-use suspicion::{Late, Suspicion};
+use level::{Level, usual_time};
+use self::log::Log;
+use suspicion::{Growth, Late, Suspicion};
 use tuning::*;
-
-/// The latest requests, from which an experiment takes the level to compare with.
-const HISTORY: usize = 512;
 
 /// What is usual for one endpoint, as a checkpoint keeps it.
 #[repr(C)]
@@ -55,28 +53,27 @@ enum Trouble {
 pub struct Auto {
     now: Seconds,
     estimates: Estimates,
-    history: VecDeque<Timing>,
+    log: Log,
     suspicion: Suspicion,
     bounds: [Option<(Bound, Trouble)>; MAX_BOUNDS],
     /// For each kind of [`Trouble`].
     backoffs: [Backoff; 3],
     /// Since when `latency_p95` has been exceeded.
     slow_since: Option<Seconds>,
-    /// Requests given up while the upstream has yet to serve any.
-    unanswered: Option<f64>,
     ceiling: Ceiling,
     shadow: bool,
 }
 
 impl Auto {
     pub fn resume(learned: &[Learned], published: Option<&Published>, now: Seconds) -> Self {
-        let mut auto = Self { unanswered: learned.is_empty().then_some(0.0), ..Self::default() };
+        let mut auto = Self::default();
+        auto.estimates.has_served = !learned.is_empty();
         for Learned { endpoint, is_stream, usual } in learned {
             let span = if *is_stream == 0 { Span::Answer } else { Span::Stream };
             let series = auto.estimates.entry((*endpoint, span), now);
             let profile =
                 published.map(|published| published.profile(*endpoint)).unwrap_or_default();
-            series.usual = *usual;
+            series.sums = *usual;
             series.bound =
                 profile.bound().filter(|_| span == Span::Answer || profile.streams_count != 0);
         }
@@ -88,57 +85,41 @@ impl Auto {
     }
 
     fn observe(&mut self, seen: &Observation) {
-        self.estimates.series.values_mut().for_each(|series| series.in_flight = Requests::ZERO);
         for census in &seen.seen.census {
-            self.estimates.entry((census.endpoint, Span::Answer), seen.now).in_flight +=
-                requests(census.working.into());
-            if let Some(series) = self.estimates.series.get_mut(&(census.endpoint, Span::Stream)) {
-                series.in_flight +=
-                    requests(f64::from(census.working) + f64::from(census.streaming));
-            }
+            self.estimates.entry((census.endpoint, Span::Answer), seen.now);
         }
-        self.estimates.series.values_mut().for_each(|series| series.age(seen.elapsed));
+        for ((endpoint, span), series) in &mut self.estimates.series {
+            let own = seen.seen.census.iter().filter(|census| census.endpoint == *endpoint);
+            let in_flight = own.map(|it| f64::from(it.working) + f64::from(it.streaming) * f64::from(*span == Span::Stream));
+            series.age(requests(in_flight.sum()), seen.elapsed);
+        }
+        let late = self.estimates.series.values().filter(|it| it.bound.is_none() && (it.was_late(seen.now) || it.has_grown()));
+        let backlog = late.map(|series| series.in_flight).sum();
+        if !self.free_series().any(|series| series.was_late(seen.now)) {
+            self.suspicion = Suspicion::default();
+        }
         for sample in &seen.seen.samples {
-            self.unanswered = self
-                .unanswered
-                .filter(|_| sample.ending() != Ending::Served)
-                .map(|count| count + 1.0);
-            // Some clients always cancel early. In a stall, all do in the end.
-            let stalled =
-                self.unanswered.is_some_and(|count| count * 4.0 > seen.seen.unanswered().into());
-            let Some(timing) =
-                self.estimates.observe(*sample, stalled && sample.latency > UNNOTICED * 2.0)
-            else {
+            let Some(timing) = self.estimates.observe(*sample) else {
                 continue;
             };
-            let bound = self.estimates.measured_by(timing.series());
+            let (bound, latency) = (self.estimates.bound(timing.series()), sample.latency);
+            let is_late = self.estimates.series.get(&timing.series()).is_some_and(|it| it.was_late(seen.now));
             match (bound.and_then(|index| self.bounds.get_mut(index)?.as_mut()), timing.usual) {
-                (Some((bound, _)), _) => bound.observe(&timing),
-                (None, Some((usual, deviation))) if !timing.expired => {
-                    let (end, latency) = (sample.end(), sample.latency);
-                    if latency - usual > deviation * LIKELY + JITTER {
-                        self.suspicion.add(Late { end, delay: latency - usual, latency });
-                    }
+                (Some((bound, _)), _) => bound.observe(timing),
+                (None, Some(usual)) if is_late && !timing.expired && !timing.partial && latency > usual.at(1.0) + JITTER => {
+                    self.suspicion.add(Late { start: sample.start, delay: latency - usual.at(0.0), latency, backlog });
                 }
                 (None, _) => {}
             }
-            self.history.push_front(timing);
-            self.history.truncate(HISTORY);
+            self.log.add(timing);
         }
     }
 
-    /// The recent requests to the endpoints that `select` picks, and the time that they ended in.
-    fn recent(&self, since: Seconds, select: &dyn Fn(&Timing) -> bool) -> (Tally, Tally, Seconds) {
-        let since =
-            self.history.get(HISTORY - 1).map_or(since, |oldest| oldest.sample.end().max(since));
-        let (mut sampled, mut all) = (Tally::default(), Tally::default());
-        for timing in
-            self.history.iter().take_while(|it| it.sample.end() > since).filter(|it| select(it))
-        {
-            sampled.add(timing, 1.0);
-            all.add(timing, timing.sample.weight.into());
-        }
-        (sampled, all, (self.now - since).max(JITTER))
+    /// How the requests since a time have fared, at the endpoints that `select` picks.
+    fn level(&self, since: Seconds, select: &dyn Fn(&Series) -> bool) -> Level {
+        let selected = self.log.ended_after(since).filter(|it| self.estimates.series.get(&it.series()).is_some_and(select));
+        let timings: Vec<Timing> = selected.copied().collect();
+        Level::of(&timings, Requests::ZERO, usual_time(timings.iter()))
     }
 
     fn free_series(&mut self) -> impl Iterator<Item = &mut Series> {
@@ -150,56 +131,34 @@ impl Auto {
         let now = seen.now;
         let index = self.bounds.iter().position(Option::is_none)?;
         let [queue, failures, target] = self.backoffs.map(|backoff| now >= backoff.until);
+        // A queue is never ignored, but after a false alarm it must be longer.
+        let least_delay = if queue { TROUBLE } else { UNNOTICED };
         let slow_after = config.adapt.latency_p95.map(|target| target.seconds());
         let is_slow = slow_after.is_some_and(|target| seen.latency_p95 > Some(target));
         self.slow_since = is_slow.then(|| self.slow_since.unwrap_or(now));
 
-        let (trouble, since, first_delay) = if let Some(growth) =
-            self.suspicion.growth(now).filter(|_| queue)
-        {
-            let is_late = |it: &Timing| {
-                self.estimates
-                    .series
-                    .get(&it.series())
-                    .is_some_and(|it| it.bound.is_none() && it.is_late())
-            };
+        let (trouble, since, first_delay) = if let Some(growth) = self.suspicion.growth(least_delay, now).or_else(|| self.surge(queue)) {
             let middle = growth.since + (now - growth.since) / 2.0;
-            let lateness = self.recent(middle, &is_late).0.level(Requests::ZERO).lateness;
-            let lateness =
-                Lateness { delay: lateness.delay.max(JITTER).min(growth.delay), ..lateness };
-            self.suspicion = Suspicion::default();
+            let level = self.level(middle, &|it| it.bound.is_none() && it.was_late(now));
+            let level = Some(level).filter(|it| it.is_slower_than_usual() && it.lateness.delay > least_delay / 2.0)?;
+            let first_delay = std::mem::take(&mut self.suspicion).least_delay.unwrap_or_default();
             // An endpoint that is as late as those under a bound waits on the same thing.
-            let mut bounds = self.bounds.iter().enumerate();
-            let same = bounds.find(|(_, it)| {
-                it.as_ref().is_some_and(|(it, _)| it.level.lateness.delay > growth.delay / 2.0)
-            });
-            let joined = same.map(|(index, _)| index);
-            self.free_series()
-                .filter(|it| it.is_late() && it.seen > growth.since)
-                .for_each(|it| it.cover(joined.unwrap_or(index)));
+            let is_same = |slot: &Option<(Bound, _)>| slot.as_ref().is_some_and(|(it, _)| it.level.lateness.delay > growth.delay / 2.0);
+            let joined = self.bounds.iter().position(is_same);
+            self.free_series().filter(|it| it.was_late(now) && it.seen > growth.since).for_each(|it| it.cover(joined.unwrap_or(index)));
             if joined.is_some() {
                 return None;
             }
-            self.estimates.enlist(index, lateness, growth.since);
-            (Trouble::Queue, growth.since, growth.first_delay)
+            self.estimates.enlist(index, level.lateness, growth.since);
+            (Trouble::Queue, growth.since, first_delay)
         } else if let Some(since) = failures.then(|| self.failing_since(config)).flatten() {
-            let failing =
-                |it: &&mut Series| it.seen > since && it.recent_failures.mean > it.failure_share();
+            let failing = |it: &&mut Series| it.seen > since && it.recent_failures.mean > it.failure_share();
             self.free_series().filter(failing).for_each(|series| series.cover(index));
             self.estimates.enlist(index, Lateness::default(), since);
             (Trouble::Failures, since, Seconds::ZERO)
-        } else if let Some(since) =
-            self.slow_since.filter(|since| target && now - *since > IDLE && !self.is_binding())
-        {
-            let slow = |it: &&mut Series| {
-                it.seen > since
-                    && Some(seconds(it.recent.mean) + it.deviation() * LIKELY) > slow_after
-            };
-            let answers = self
-                .estimates
-                .series
-                .iter_mut()
-                .filter(|(id, it)| id.1 == Span::Answer && it.bound.is_none());
+        } else if let Some(since) = self.slow_since.filter(|since| target && now - *since > IDLE && !self.is_binding()) {
+            let slow = |it: &&mut Series| it.seen > since && it.usual().map(|usual| usual.at(LIKELY).max(it.recent_time(LIKELY))) > slow_after;
+            let answers = self.estimates.series.iter_mut().filter(|(id, it)| id.1 == Span::Answer && it.bound.is_none());
             answers.map(|(_, series)| series).filter(slow).for_each(|series| series.cover(index));
             self.slow_since = None;
             (Trouble::Target, since, Seconds::ZERO)
@@ -207,83 +166,67 @@ impl Auto {
             return None;
         };
 
-        let is_member =
-            |timing: &Timing| self.estimates.measured_by(timing.series()) == Some(index);
-        let (_, all, span) = self.recent(since, &is_member);
-        let lately = if trouble == Trouble::Queue { self.now - span / 2.0 } else { since };
-        let tally = self.recent(lately, &is_member).0;
-        let members = || {
-            self.estimates
-                .series
-                .iter()
-                .filter(|(id, _)| self.estimates.measured_by(**id) == Some(index))
-        };
+        let log = self.log.under(index, &self.estimates);
+        let since = self.log.reach(since);
+        let lately = if trouble == Trouble::Queue { since + (now - since) / 2.0 } else { since };
+        let members = || self.estimates.holders(index);
         members().next()?;
-        let in_flight: Requests = members().map(|(_, series)| series.in_flight).sum();
-        let usual_load: Requests = members().map(|(_, series)| series.load()).sum();
-        let (level, busy) = (tally.level(in_flight), requests(all.work / span));
-        let turn = level.latency.max(level.usual);
+        let in_flight = self.estimates.in_flight(index);
+        let calm: Requests = members().map(Series::load).sum();
+        let timings: Vec<Timing> = log.ended_after(lately).copied().collect();
+        let (level, busy) = (Level::of(&timings, in_flight, usual_time(log.ended_after(since))), log.busy(since, now));
         let (load, wanted) = match trouble {
-            Trouble::Queue => {
-                (in_flight, level.full(busy * (1.0 + first_delay / level.usual.max(JITTER))))
+            Trouble::Queue => (in_flight, level.full(busy * (1.0 + first_delay / level.usual)).max(calm)),
+            _ if level.outcomes.mostly_expired() => (in_flight, level.full(busy.max(calm))),
+            _ => {
+                let arrivals: f64 = timings.iter().filter(|it| !it.partial).map(|it| f64::from(it.sample.weight)).sum();
+                let load = requests(arrivals * (level.latency.max(level.usual) / (now - since).max(JITTER)));
+                (load, (busy * (CUT + 0.2)).max(load / 4.0))
             }
-            _ if tally.expired > tally.served => (in_flight, level.full(busy.max(usual_load))),
-            _ => (requests(all.outcomes * (turn / span)).max(LEAST_LIMIT), busy * (CUT + 0.2)),
         };
         let before = Level { load: load.max(LEAST_LIMIT), busy, ..level };
-        trace!(
-            "{:.2} SUSPECT {} {before} wanted {:.1} members {}",
-            now.0 - 1000.0,
-            trouble as u8,
-            wanted.0,
-            members().count()
-        );
-        let mut bound = Bound::holding(index, load, before, now);
-        bound.test(
-            before,
-            if trouble == Trouble::Queue || tally.expired > tally.served {
-                wanted
-            } else {
-                wanted.max(load / 4.0)
-            },
-            now,
-        );
+        trace!("{:.2} SUSPECT {} {before} wanted {:.1} members {} span {:.2}", now.0 - 1000.0, trouble as u8, wanted.0, members().count(), (now - since).0);
+        let mut bound = Bound::holding(index, load, before, log, now);
+        bound.test(before, lately, wanted, now);
+        bound.second_chance = trouble == Trouble::Queue || level.outcomes.expired > 0.0;
         *self.bounds.get_mut(index)? = Some((bound, trouble));
         Some(())
     }
 
+    /// Lateness that comes with a surge of requests needs no further evidence.
+    fn surge(&self, allowed: bool) -> Option<Growth> {
+        let is_suspect = |it: &Series| it.bound.is_none() && it.has_surged() && it.is_late();
+        self.estimates.series.values().find(|it| allowed && is_suspect(it))?;
+        let suspects = self.log.iter().filter(|it| self.estimates.series.get(&it.series()).is_some_and(is_suspect));
+        let longest = suspects.clone().take(ROUND.0 as usize).map(|timing| timing.sample.latency).fold(UNNOTICED, Seconds::max);
+        let recent = suspects.take(4 * ROUND.0 as usize).take_while(|it| self.now - it.sample.end() < longest * 2.0);
+        let since = recent.last()?.sample.end();
+        let level = self.level(since + (self.now - since) / 2.0, &is_suspect);
+        let is_sure = level.ratio > 1.0 + SURE * level.error && level.lateness.delay > TROUBLE;
+        is_sure.then_some(Growth { since, delay: level.lateness.delay })
+    }
+
     /// Since when endpoints under no bound have been failing, if that is worth an experiment.
     fn failing_since(&self, config: &Config) -> Option<Seconds> {
-        let series = |timing: &Timing| {
-            self.estimates.series.get(&timing.series()).filter(|it| it.bound.is_none())
+        self.log.iter().take(RECENT.0 as usize).find(|timing| timing.failure > 0.0)?;
+        let is_failing = |it: &Series| {
+            let share = it.failure_share();
+            it.bound.is_none() && it.recent_failures.mean > share + (share * (1.0 - share) * it.recent_failures.variance).sqrt() * LIKELY
         };
-        let is_failing = |timing: &Timing| {
-            series(timing).is_some_and(|it| {
-                let share = it.failure_share();
-                it.recent_failures.mean
-                    > share + (share * (1.0 - share) * it.recent_failures.variance).sqrt() * LIKELY
-            })
-        };
-        self.history.iter().take(RECENT.0 as usize).find(|timing| timing.failure > 0.0)?;
-        let failures =
-            self.history.iter().filter(|timing| timing.failure > 0.0 && is_failing(timing));
-        let since = failures.map(|timing| timing.sample.end()).nth(3 * FAILURES as usize).or_else(
-            || {
-                self.history
-                    .iter()
-                    .rfind(|timing| timing.failure > 0.0 && is_failing(timing))
-                    .map(|it| it.sample.end())
-            },
-        )?;
-        let (tally, _, span) = self.recent(since, &is_failing);
-        let level = tally.level(Requests::ZERO);
-        // It lasts until as many failures again would have come, and holds back a part of the requests.
-        let setback = (span + level.latency * 2.0) * (1.0 - CUT).max(level.failing);
-        let looks_like_overload =
-            tally.expired * 2.0 > tally.failures || level.is_slower_than_usual();
-        let worth_it =
-            setback < UNNOTICED || looks_like_overload || config.adapt.error_rate.is_some();
-        (tally.is_failing(config.adapt.error_rate()) && worth_it).then_some(since)
+        let failures = self.log.iter().filter(|it| it.failure > 0.0 && self.estimates.series.get(&it.series()).is_some_and(is_failing));
+        let ends: Vec<Seconds> = failures.map(|timing| timing.sample.end()).collect();
+        let mut windows = [3.0, 12.0].into_iter().filter_map(|times| ends.iter().take((times * FAILURES) as usize + 1).next_back());
+        windows.find(|since| self.is_worth_a_test(config, &self.level(**since, &is_failing), self.now - **since)).copied()
+    }
+
+    /// Whether the failures of this level, which came in `span`, call for an experiment.
+    fn is_worth_a_test(&self, config: &Config, level: &Level, span: Seconds) -> bool {
+        let outcomes = level.outcomes;
+        // It lasts until more failures than these would have come, and holds back a part of the requests.
+        let setback = (span + level.latency) * 2.0 * (1.0 - CUT).max(outcomes.failing());
+        let looks_like_overload = outcomes.expired * 2.0 > outcomes.failures || level.is_slower_than_usual();
+        let worth_it = setback < UNNOTICED || looks_like_overload || config.adapt.error_rate.is_some();
+        outcomes.are_failing(config.adapt.error_rate().max(MANY_FAILURES)) && worth_it
     }
 
     fn step_bounds(&mut self, config: &Config, seen: &Observation) {
@@ -308,7 +251,12 @@ impl Auto {
             let Err(lifted) = stepped else {
                 continue;
             };
-            if let (Lifted::NoEffect(length), Some(backoff)) =
+            let length = seen.now - bound.began;
+            if matches!(lifted, Lifted::NoEffect) && *trouble != Trouble::Queue {
+                // What was held back may make a short queue.
+                self.backoffs[0].lengthen(Seconds::ZERO, seen.now);
+            }
+            if let (Lifted::NoEffect, Some(backoff)) =
                 (lifted, self.backoffs.get_mut(*trouble as usize))
             {
                 backoff.lengthen(
@@ -334,7 +282,7 @@ impl Auto {
     fn overload(&self) -> Option<Cause> {
         let bound = self.bounds().find(|bound| self.shadow || bound.refuses(self.now))?;
         Some(match bound.is_failing() {
-            true => Signal::ErrorRate.at(bound.worst.failing),
+            true => Signal::ErrorRate.at(bound.worst.outcomes.failing()),
             false => Signal::QueueDelay.at((bound.worst.latency - bound.worst.usual).0.max(0.0)),
         })
     }
@@ -349,6 +297,7 @@ impl Policy for Auto {
     ) -> Option<(TokenRate, Cause)> {
         (self.now, self.shadow) = (seen.now, config.shadow);
         self.observe(seen);
+        for (id, s) in &self.estimates.series { if cfg!(feature = "testing") && std::env::var_os("DBGS").is_some() && (seen.now.0 % 1.0) < seen.elapsed.0 { println!("{:.2} {id:?} n {:.0} {:?} recent {:.3} late {} surged {} fl {} b {:?}", seen.now.0 - 1000.0, s.usual().map_or(0.0, |u| u.count), s.usual().map(|u| (u.mean.0, u.spread)), s.recent_time(0.0).0, s.is_late(), s.has_surged(), s.in_flight.0, s.bound); } } // TEMPORARY
         self.step_bounds(config, seen);
         self.suspect(config, seen);
         self.estimates.default_bound = self.bounds.iter().position(Option::is_some);
@@ -419,7 +368,7 @@ impl Policy for Auto {
         let learned = |(&(endpoint, span), series): (&_, &Series)| Learned {
             endpoint,
             is_stream: (span == Span::Stream).into(),
-            usual: series.usual,
+            usual: series.sums,
         };
         known.map(learned).collect()
     }

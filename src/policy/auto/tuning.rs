@@ -7,20 +7,21 @@ use crate::units::{Requests, Seconds, requests, seconds};
 /// The endpoints, and the clients within them, whose times are kept for one upstream.
 pub const MAX_SERIES: usize = 96;
 pub const MAX_CLIENTS: usize = 1024;
-/// An endpoint's first few times are its usual time at once. With fewer than `KNOWN` it has none.
-pub const FIRST_SAMPLES: f64 = 6.0;
+/// An endpoint has a usual time once it has answered this many requests.
 pub const KNOWN: f64 = 2.0;
-/// Later ones are set aside for this long, or for this many usual times, and then as long again. If
+/// After its first few, times are set aside for this long, or for this many usual times, and then as long again. If
 /// they were the start of an overload that has been noticed by then, and they never become usual.
 pub const QUARANTINE: (Seconds, f64) = (seconds(1.0), 4.0);
 /// What is usual reflects this much time, and at least this many requests.
 pub const MEMORY: (Seconds, f64) = (seconds(30.0), 100.0);
-/// Until it has been measured, times are taken to scatter by this share of their mean.
-pub const PRIOR_SCATTER: f64 = 0.4;
+/// Until it has been measured, the roots of times are taken to scatter by this share of their mean.
+pub const PRIOR_SPREAD: f64 = 0.25;
+/// A new time is usual at once if it has moved this many times less since, than it did from the old.
+pub const STEADY: f64 = 12.0;
 /// An endpoint's recent time reflects this many requests, or this much time if that is fewer.
 pub const RECENT: (f64, Seconds) = (8.0, seconds(0.3));
 /// A client has a usual time of its own if its requests take this many times more, or less, than others'.
-pub const ATYPICAL: f64 = 2.5;
+pub const ATYPICAL: f64 = 1.7;
 /// What a request to an endpoint that has never answered is taken to need.
 pub const UNKNOWN_TIME: Seconds = seconds(0.25);
 /// A client that gives up this long after an answer was overdue has met a failure.
@@ -28,12 +29,21 @@ pub const PATIENCE: Seconds = seconds(0.15);
 /// A client that fails this many times in a row, while others succeed, has only itself to blame.
 pub const OWN_FAULT: u32 = 4;
 
+/// The latest requests that are kept, for an upstream and for each of its bounds.
+pub const LOG_LENGTH: usize = 512;
+/// Requests stand for their endpoint once they account for this share of its time in flight.
+pub const ACCOUNTED: f64 = 0.6;
+
 // Suspicion.
 
 /// Delays under this are the network's and the scheduler's.
 pub const JITTER: Seconds = seconds(0.005);
 /// A queue is worth a look from this delay.
 pub const TROUBLE: Seconds = seconds(0.06);
+/// An endpoint that gets this many times its usual requests, and is late, is suspect at once.
+pub const SURGE: f64 = 1.4;
+/// A queue has grown if its delay has risen by a factor between these.
+pub const GROWN: (f64, f64) = (1.35, 8.0);
 /// The standard errors by which a difference is believed.
 pub const SURE: f64 = 2.8;
 /// And by which it is acted on where a mistake costs nothing.
@@ -43,12 +53,15 @@ pub const UNNOTICED: Seconds = seconds(0.25);
 /// The failures beyond the usual that it takes to suspect anything, or to clear an experiment.
 pub const FAILURES: f64 = 4.0;
 
+/// Prompt failures are worth an experiment from this share of requests. Fewer cost less than it would.
+pub const MANY_FAILURES: f64 = 0.06;
+
 // The bound.
 
 /// The queue that is kept in the upstream, so that no worker idles and a recovery shows: this share
 /// of the usual time, but no longer than this. Each proxy adds a fixed part of a request, which evens
 /// out the shares of those that have one upstream between them.
-pub const SLACK: (f64, Seconds, Requests) = (0.3, seconds(0.1), requests(0.25));
+pub const SLACK: (f64, Seconds, Requests) = (0.3, seconds(0.08), requests(0.25));
 /// The least that a bound can be. It admits a request whenever none has been in flight for a while.
 pub const LEAST_LIMIT: Requests = requests(0.2);
 /// A round of measurement takes this many requests and this much time, and at least one latency.
@@ -66,8 +79,8 @@ pub const IDLE: Seconds = seconds(5.0);
 pub const CUT: f64 = 0.7;
 /// It ends once it knows latency to this share, or after this many latencies.
 pub const PRECISION: (f64, f64) = (0.1, 5.0);
-/// Throughput has been kept if it fell by less than this power of the cut in load.
-pub const KEPT: f64 = 0.4;
+/// While latency is still moving it measures again, at most this many times.
+pub const RESTARTS: u32 = 4;
 /// The first pause before an experiment is repeated: this long, and this many times its own length.
 pub const BACKOFF: (Seconds, f64) = (seconds(1.0), 8.0);
 /// The longest such pause.
@@ -75,10 +88,10 @@ pub const LONGEST_BACKOFF: Seconds = seconds(3600.0);
 
 // Waiting.
 
-/// Until overload is shown, this many requests may wait this long, and two latencies more.
+/// Until overload is shown, this many requests may wait this long, and as long again as an experiment may take.
 pub const LONG_WAIT: (u32, Seconds) = (2000, seconds(2.0));
 /// Afterwards a request waits this long, or for this many places to come free.
-pub const SHORT_WAIT: (Seconds, f64) = (seconds(0.2), 1.5);
+pub const SHORT_WAIT: (Seconds, f64) = (seconds(0.22), 2.0);
 /// And at least this many may wait.
 pub const LEAST_WAITING: f64 = 32.0;
 

@@ -99,7 +99,7 @@ impl Limiter {
             store: store.clone(),
             table: Table::new(store, &config),
             gates: Gates::new(store, config.clone()),
-            endpoints: Endpoints::default(),
+            endpoints: Endpoints::new(store),
             fleet: config.fleet.as_ref().map(|fleet| Reporter::new(store, &config, fleet)),
             classifier: Classifier::new(config, secret, now),
             streams: HashMap::new(),
