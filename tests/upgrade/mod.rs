@@ -162,14 +162,14 @@ async fn join(release: Release, store: &Store) -> Result<Host> {
 async fn a_fleet_of_both_releases_holds_one_quota() -> Result<()> {
     let store = store().await?;
     let (mut changing, old) = tokio::try_join!(join(Old, &store), join(Old, &store))?;
-    for release in [Old, New, Old] {
+    assert_eq!(changing.admitted("ann", 10).await?, 10);
+    changing.synced().await?;
+    for release in [New, Old] {
         changing.switch_to(release).await?;
         changing.is_led_as(release).await?;
         let newcomer = format!("{release:?}-{}", fastrand::u64(..));
         for (host, wanted, admitted) in [(&changing, 25, 25), (&old, 25, 15), (&changing, 5, 0)] {
-            for proxy in [&changing, &old, host] {
-                proxy.synced().await?;
-            }
+            tokio::try_join!(changing.synced(), old.synced())?;
             // One request makes the proxy ask Redis about the client.
             let first = host.admitted(&newcomer, 1).await?;
             host.synced().await?;
