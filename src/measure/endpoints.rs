@@ -51,7 +51,9 @@ struct Word {
 
 impl Word {
     fn is_name(&self, parent: &Self) -> bool {
-        self.recurred && !parent.crowded || self.settled || self.hits >= RECURRING.max(FREQUENT * parent.hits)
+        self.recurred && !parent.crowded
+            || self.settled
+            || self.hits >= RECURRING.max(FREQUENT * parent.hits)
     }
 
     fn may_be_shown(&self, text: &[u8]) -> bool {
@@ -193,7 +195,9 @@ impl Endpoints {
         let is_spent = |word: &Word| {
             let parent = self.words.get(&word.parent);
             word.hits < FORGOTTEN
-                || parent.is_some_and(|parent| parent.crowded && !word.is_name(parent) && word.hits < 2.0)
+                || parent.is_some_and(|parent| {
+                    parent.crowded && !word.is_name(parent) && word.hits < 2.0
+                })
         };
         let spent: Vec<u32> =
             self.words.iter().filter(|(_, word)| is_spent(word)).map(|(id, _)| *id).collect();
@@ -211,8 +215,8 @@ impl Endpoints {
 mod tests {
     use super::*;
     use crate::testing::{MemoryHost, test};
-    use std::rc::Rc;
     use hashbrown::HashSet;
+    use std::rc::Rc;
 
     fn worker(host: &Rc<MemoryHost>) -> Endpoints {
         Endpoints::new(&Store::new(host.clone(), "api"))

@@ -1,5 +1,8 @@
 //! Sends a scenario's requests on schedule, whether or not earlier ones have been answered.
 
+use crate::model::{
+    Attempt, CLIENT_HEADER, Outcome, Record, Request, Scenario, grpc_status, percentile, schedule,
+};
 use crate::upstream::{SERVED, script};
 use crate::{Client, Protocol, Reply, Upstream, get};
 use anyhow::Result;
@@ -7,9 +10,6 @@ use hyper::header::{CONTENT_TYPE, HeaderValue, TE};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use tidegate_model::{
-    Attempt, CLIENT_HEADER, Outcome, Record, Request, Scenario, grpc_status, percentile, schedule,
-};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 

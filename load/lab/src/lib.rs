@@ -31,7 +31,7 @@ pub use port::Port;
 pub use server::{Body, Server, whole};
 pub use upstream::Upstream;
 pub use wait::{PATIENCE, eventually};
-pub use {bytes, hyper, tidegate_model as model};
+pub use {bytes, hyper, tidegate_sim::model};
 
 /// A path under the root of this repository.
 pub fn repository_path(relative: &str) -> std::path::PathBuf {

@@ -1,10 +1,10 @@
 //! The event loop: clients, proxies and the upstream on one simulated clock.
 
+use crate::model::{Attempt, Outcome, Reply, Request, Stage, Upstream};
 use crate::{Arrival, Decision, Proxy, Stream, Trial};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
-use tidegate_model::{Attempt, Outcome, Reply, Request, Stage, Upstream};
 
 /// The mean round trip between proxy and upstream. It is all spent on the way back, which
 /// looks the same to a proxy.

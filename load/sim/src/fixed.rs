@@ -1,8 +1,8 @@
 //! Proxies that never adapt, modelled on Envoy's `local_ratelimit` and circuit breaker.
 
+use crate::model::Scenario;
 use crate::{Arrival, Decision, Proxy, Stream};
 use std::collections::HashMap;
-use tidegate_model::Scenario;
 
 /// The default admits everything.
 #[derive(Default)]

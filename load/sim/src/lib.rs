@@ -3,6 +3,7 @@
 mod contender;
 mod engine;
 mod fixed;
+pub mod model;
 mod proxy;
 mod reference;
 pub mod report;

@@ -2,7 +2,7 @@
 
 use clap::{CommandFactory, Parser, error::ErrorKind};
 use std::io::{self, Write};
-use tidegate_model::{Scenario, catalog};
+use tidegate_sim::model::{Scenario, catalog};
 use tidegate_sim::report::{self, Row};
 use tidegate_sim::{Contender, Trial, trace};
 

@@ -1,6 +1,6 @@
 //! The seam between the simulator and a limiter.
 
-use tidegate_model::{Call, Request};
+use crate::model::{Call, Request};
 
 /// Names one attempt at a request, from its headers to its end.
 pub type Stream = usize;

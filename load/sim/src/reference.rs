@@ -8,9 +8,9 @@
 //! they could still be in time. A free place goes to the client with the least recent time in
 //! flight. It knows who really sent a request, and when an abandoned one stops working.
 
+use crate::model::{Call, Scenario};
 use crate::{Arrival, Decision, Proxy, Stream};
 use std::collections::{HashMap, VecDeque};
-use tidegate_model::{Call, Scenario};
 
 /// Time in flight fades over this part of a scoring window.
 const MEMORY: f64 = 0.5;

@@ -1,10 +1,10 @@
 //! The table of results.
 
+use crate::model::{Scenario, Score};
 use crate::{Contender, Trial};
 use rayon::prelude::*;
 use std::io::{Result, Write};
 use std::ops::Range;
-use tidegate_model::{Scenario, Score};
 
 pub const LEGEND: &str = "\
 Columns, each for the seed that did worst against the scenario's target:
@@ -45,7 +45,7 @@ impl Row {
         self.score.lost - self.reference.lost
     }
 
-    /// See [`Target::ratio`](tidegate_model::Target::ratio).
+    /// See [`Target::ratio`](crate::model::Target::ratio).
     pub fn ratio(&self) -> f64 {
         self.scenario.target.ratio(&self.score, &self.reference)
     }

@@ -1,10 +1,10 @@
 //! The limiter's own code as a simulated proxy: one filter root for each worker, and no service.
 
+use crate::model::{CLIENT_HEADER, Scenario};
 use crate::{Arrival, Decision, Proxy, Stream};
 use std::collections::HashMap;
 use tidegate::runtime::limiter::{Action, StreamId};
 use tidegate::testing::{self, START, Sent};
-use tidegate_model::{CLIENT_HEADER, Scenario};
 
 pub struct Tidegate {
     proxy: testing::Proxy,

@@ -1,10 +1,10 @@
 //! One run, step by step.
 
+use crate::model::{Body, Call, Record, Scenario, Time};
 use crate::report::milliseconds;
 use crate::{Contender, Trial};
 use std::io::{Result, Write};
 use std::ops::Range;
-use tidegate_model::{Body, Call, Record, Scenario, Time};
 
 /// Rates are for requests sent in each step. The pools and the proxies are shown at its end.
 pub fn trace(

@@ -1,8 +1,8 @@
 //! One scenario with one seed: the same requests for whichever proxy is tried.
 
 use crate::engine::simulate;
+use crate::model::{Record, Request, Scenario, Score, schedule};
 use crate::{Contender, Proxy, Run};
-use tidegate_model::{Record, Request, Scenario, Score, schedule};
 
 pub struct Trial {
     pub scenario: Scenario,

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use tidegate_model::{Outcome, catalog};
+use tidegate_sim::model::{Outcome, catalog};
 use tidegate_sim::{Arrival, Contender, Decision, Proxy, Run, Stream, Trial};
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! Proxies whose behaviour is known, through the named scenarios.
 
-use tidegate_model::{Score, catalog};
+use tidegate_sim::model::{Score, catalog};
 use tidegate_sim::{Contender, Trial};
 
 fn trial(name: &str) -> Trial {

@@ -1,6 +1,6 @@
 //! The default policy against the target of every named scenario, and of some random worlds.
 
-use tidegate_model::{Scenario, catalog};
+use tidegate_sim::model::{Scenario, catalog};
 use tidegate_sim::report::Row;
 use tidegate_sim::{Contender, Trial};
 

@@ -1,6 +1,6 @@
 //! The random worlds span the stated ranges, and are as healthy or overloaded as they claim.
 
-use tidegate_model::{Call, Scenario, catalog::world};
+use tidegate_sim::model::{Call, Scenario, catalog::world};
 use tidegate_sim::{Contender, report::Row};
 
 fn means(scenario: &Scenario) -> impl Iterator<Item = f64> {
@@ -27,7 +27,8 @@ fn worlds_reach_both_ends_of_each_range_and_stay_inside() {
 
 #[test]
 fn healthy_services_are_under_half_busy_and_overloaded_ones_ask_too_much() {
-    let named = [tidegate_model::catalog::healthy(), tidegate_model::catalog::mixed()].concat();
+    let named =
+        [tidegate_sim::model::catalog::healthy(), tidegate_sim::model::catalog::mixed()].concat();
     for it in (0..2000).map(world).chain(named) {
         let busiest = |time| {
             let load = |index: usize| {

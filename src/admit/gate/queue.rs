@@ -89,7 +89,10 @@ impl Ticket {
         let tag = clocks.of(self.applicant.priority).effective(self.familiarity, self.tag);
         let stranger = self.familiarity == Familiarity::Stranger;
         let earned = if stranger { persistence(&self.applicant) * self.step } else { 0.0 };
-        Rank { class: u64::from(self.applicant.class()) * 2 + u64::from(self.late), tag: tag - earned }
+        Rank {
+            class: u64::from(self.applicant.class()) * 2 + u64::from(self.late),
+            tag: tag - earned,
+        }
     }
 
     fn is_over_share(&self, clocks: &mut Clocks) -> bool {
@@ -117,7 +120,10 @@ impl Queue {
     }
 
     pub fn mark_the_late(&mut self, rules: &Rules, now: Seconds) {
-        let in_time = rules.bound().filter(|_| rules.smoothing.is_none()).map_or(Seconds::INFINITY, |it| it.in_time);
+        let in_time = rules
+            .bound()
+            .filter(|_| rules.smoothing.is_none())
+            .map_or(Seconds::INFINITY, |it| it.in_time);
         self.tickets.iter_mut().for_each(|ticket| ticket.late = now - ticket.since > in_time);
     }
 

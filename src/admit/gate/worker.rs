@@ -225,7 +225,12 @@ impl WorkerGate {
         let served = self.sync(false, now, &mut |gate, local, rules| {
             left.clear();
             for index in 0..QUEUES {
-                local.queues.iter_mut().skip(index).take(1).for_each(|queue| queue.mark_the_late(&rules(index), now));
+                local
+                    .queues
+                    .iter_mut()
+                    .skip(index)
+                    .take(1)
+                    .for_each(|queue| queue.mark_the_late(&rules(index), now));
                 while let Some((ticket, verdict)) = local.next(gate, &rules(index), None, now) {
                     left.push((ticket, verdict, index));
                 }

@@ -122,9 +122,15 @@ impl Bound {
         self.log.add(timing);
     }
 
-    pub fn step(&mut self, estimates: &mut Estimates, tolerated: f64, seen: &Observation) -> Result<(), Lifted> {
+    pub fn step(
+        &mut self,
+        estimates: &mut Estimates,
+        tolerated: f64,
+        seen: &Observation,
+    ) -> Result<(), Lifted> {
         let now = seen.now;
-        let refused = seen.seen.totals.counts.refused_by_bound > Requests::ZERO && self.refuses(now);
+        let refused =
+            seen.seen.totals.counts.refused_by_bound > Requests::ZERO && self.refuses(now);
         if refused || seen.waiting.get(self.index).is_some_and(|waiting| *waiting > 0) {
             // Refusing keeps the queue short, so it is often empty though the overload goes on.
             let gap = if self.refuses(now) { LONG_WAIT.1 } else { SHORT_WAIT.0 / 2.0 };
@@ -138,21 +144,36 @@ impl Bound {
                 let (began, busiest) = (experiment.began, *busiest);
                 // Where requests time out, letting in those that have waited long would only add to them.
                 let outcomes = self.since_cap_moved;
-                if outcomes.expired > FAILURES.max(outcomes.all * MANY_FAILURES * 3.0) && now - began > LONG_WAIT.1 {
+                if outcomes.expired > FAILURES.max(outcomes.all * MANY_FAILURES * 3.0)
+                    && now - began > LONG_WAIT.1
+                {
                     (self.shown, self.full) = (true, now);
                 }
-                if let Some(comparison) = experiment.compare(&self.log, estimates, self.limit, tolerated, now) {
+                if let Some(comparison) =
+                    experiment.compare(&self.log, estimates, self.limit, tolerated, now)
+                {
                     self.conclude(comparison, began, busiest, estimates, tolerated, now);
                 }
             }
             Phase::Holding => self.hold(estimates, tolerated, seen),
             Phase::Releasing if self.waiting.1 < now => return Err(Lifted::NoEffect),
-            Phase::Releasing => self.limit = self.limit * (1.0 + seen.elapsed / (self.level.latency * 2.0).max(ROUND.1)),
+            Phase::Releasing => {
+                self.limit =
+                    self.limit * (1.0 + seen.elapsed / (self.level.latency * 2.0).max(ROUND.1))
+            }
         }
         Ok(())
     }
 
-    fn conclude(&mut self, comparison: Comparison, began: Seconds, busiest: Option<Requests>, estimates: &mut Estimates, tolerated: f64, now: Seconds) {
+    fn conclude(
+        &mut self,
+        comparison: Comparison,
+        began: Seconds,
+        busiest: Option<Requests>,
+        estimates: &mut Estimates,
+        tolerated: f64,
+        now: Seconds,
+    ) {
         let Comparison { finding, before, after, timings, first, earlier } = comparison;
         trace!("{:.2} #{} {finding:?} {after}   <- {before}", now.0 - 1000.0, self.index);
         (self.level, self.roomy_rounds, self.phase) = (after, 0, Phase::Holding);
@@ -163,19 +184,25 @@ impl Bound {
             estimates.members(self.index).for_each(|(_, series)| series.accept_failures());
         }
         let freed = self.free_the_spared(&earlier, estimates, now);
-        if finding == Finding::NoEffect && !failures_stay && (freed || self.second_chance && !self.shown) {
+        if finding == Finding::NoEffect
+            && !failures_stay
+            && (freed || self.second_chance && !self.shown)
+        {
             // The cut may have missed the cause, or other proxies may have taken up the room.
             self.second_chance &= freed;
             estimates.enlist(self.index, after.lateness, began);
             let (load, busy) = (self.limit, self.log.busy(began, now));
             return self.test(Level { load, busy, ..after }, first, self.limit / 2.0, now);
         }
-        let before = if freed { Level { busy: self.log.busy(began, now), ..before } } else { before };
+        let before =
+            if freed { Level { busy: self.log.busy(began, now), ..before } } else { before };
         if failures_stay || finding == Finding::NoEffect && !self.shown {
-            (self.limit, self.phase, self.shown) = (before.load.max(self.limit), Phase::Releasing, false);
+            (self.limit, self.phase, self.shown) =
+                (before.load.max(self.limit), Phase::Releasing, false);
             return;
         }
-        self.shown = finding != Finding::NoEffect || busiest.is_some() || !after.is_slower_than_usual();
+        self.shown =
+            finding != Finding::NoEffect || busiest.is_some() || !after.is_slower_than_usual();
         let busy = busiest.unwrap_or(before.busy).max(after.busy);
         if finding == Finding::Congested {
             self.full = now;
@@ -184,7 +211,8 @@ impl Bound {
             let wanted = if stalled { Requests::ZERO } else { after.full(after.busy) };
             if wanted < self.limit * CUT || after.outcomes.are_failing(tolerated) {
                 // With little delay left, or less throughput, the knee may be near or already past.
-                let is_gentle = stalled || after.busy < busy * CUT || after.lateness.delay < TROUBLE;
+                let is_gentle =
+                    stalled || after.busy < busy * CUT || after.lateness.delay < TROUBLE;
                 let least = if is_gentle { CUT } else { CUT / 2.0 };
                 self.test(after, first, wanted.max(self.limit * least), now);
                 self.descend_from(busy);
@@ -232,25 +260,35 @@ impl Bound {
         let (now, began) = (seen.now, self.round_began);
         let span = now - self.log.reach(began);
         let round = representative(self.log.ended_after(began).copied().collect(), span, estimates);
-        let enough = if span > self.level.latency * PRECISION.1 + UNNOTICED { KNOWN } else { ROUND.0 };
+        let enough =
+            if span > self.level.latency * PRECISION.1 + UNNOTICED { KNOWN } else { ROUND.0 };
         if (round.len() as f64) < enough || now - began < ROUND.1 {
             return;
         }
         let level = Level::of(&round, self.limit, self.log.usual());
         let wanted = level.full(level.busy);
-        let (difference, noise) = ((wanted / self.limit).ln().powi(2), (LIKELY * level.error / level.ratio).powi(2));
+        let (difference, noise) =
+            ((wanted / self.limit).ln().powi(2), (LIKELY * level.error / level.ratio).powi(2));
         if now - began < level.latency && difference < 4.0 * noise {
             return;
         }
         let waited = self.waiting.1 > began;
         self.level = level;
         self.review_members(estimates, now);
-        trace!("{:.2} #{}   hold {:.1} {level} m{} {}", now.0 - 1000.0, self.index, self.limit.0, estimates.members(self.index).count(), self.refuses(now));
+        trace!(
+            "{:.2} #{}   hold {:.1} {level} m{} {}",
+            now.0 - 1000.0,
+            self.index,
+            self.limit.0,
+            estimates.members(self.index).count(),
+            self.refuses(now)
+        );
 
         let has_room = level.load - level.busy < (wanted - level.busy) / 2.0;
         self.roomy_rounds = if has_room && waited { self.roomy_rounds + 1 } else { 0 };
         let is_plain = level.load * (LIKELY * level.error) < (wanted - level.busy) / 2.0;
-        let boost = ACCELERATION.powi((self.roomy_rounds - if is_plain { 0 } else { 2 }).max(0)).min(2.0);
+        let boost =
+            ACCELERATION.powi((self.roomy_rounds - if is_plain { 0 } else { 2 }).max(0)).min(2.0);
         // A difference that may be noise moves the limit only part of the way.
         let step = (wanted - self.limit) * (difference / (difference + noise)).max(1.0 / ROUND.0);
         let mut limit = match step > Requests::ZERO {
@@ -260,19 +298,26 @@ impl Bound {
         };
         let failing = self.follow_failures(&level, waited, tolerated);
         limit = self.cap.map_or(limit, |cap| limit.min(cap.limit)).max(LEAST_LIMIT);
-        if level.is_slower_than_usual() && !has_room || self.cap.is_some_and(|cap| cap.step < SLACK.0) {
+        if level.is_slower_than_usual() && !has_room
+            || self.cap.is_some_and(|cap| cap.step < SLACK.0)
+        {
             self.full = now;
         }
         self.summit = self.summit.max(limit).min(level.load.max(limit) * 2.0);
 
         // Proxies that share an upstream must go below its knee together, or none would see it.
         let period = 2f64.powf(self.retest.pause.max(BACKOFF.0).0.log2().ceil());
-        let due = (seen.wall_clock.0 / period).floor() != ((seen.wall_clock - (now - began)).0 / period).floor();
+        let due = (seen.wall_clock.0 / period).floor()
+            != ((seen.wall_clock - (now - began)).0 / period).floor();
         let since = began - level.latency;
-        if let Some(outcomes) = failing.filter(|_| self.cap.is_none_or(|cap| cap.limit < cap.clean)) {
+        if let Some(outcomes) = failing.filter(|_| self.cap.is_none_or(|cap| cap.limit < cap.clean))
+        {
             let busy = level.busy * (1.0 - outcomes.failing());
             self.test(Level { outcomes, busy, ..level }, since, limit.max(self.limit / 2.0), now);
-        } else if (limit < self.summit * CUT * CUT || !self.shown) && limit < self.limit && level.is_slower_than_usual() {
+        } else if (limit < self.summit * CUT * CUT || !self.shown)
+            && limit < self.limit
+            && level.is_slower_than_usual()
+        {
             self.test(level, since, limit.max(self.limit / 2.0), now);
         } else if due && waited && !has_room && now - self.retest.until > -self.retest.pause / 2.0 {
             self.test(level, since, level.busy * (CUT + 0.15), now);
@@ -284,14 +329,23 @@ impl Bound {
     /// Moves the cap. Returns the outcomes since it last moved, if too many have failed.
     fn follow_failures(&mut self, level: &Level, waited: bool, tolerated: f64) -> Option<Outcomes> {
         let outcomes = self.since_cap_moved;
-        let failing = outcomes.are_failing(if self.cap.is_some() { tolerated } else { tolerated.max(MANY_FAILURES) });
+        let failing = outcomes.are_failing(if self.cap.is_some() {
+            tolerated
+        } else {
+            tolerated.max(MANY_FAILURES)
+        });
         if let Some(cap) = self.cap.as_mut().filter(|_| failing) {
-            cap.limit = level.load.min(self.limit) * (1.0 - outcomes.failing() - 2.0 * CAP_STEP).max(0.5);
+            cap.limit =
+                level.load.min(self.limit) * (1.0 - outcomes.failing() - 2.0 * CAP_STEP).max(0.5);
             cap.step = CAP_STEP;
-        } else if !failing && (outcomes.all < 4.0 * ROUND.0 || outcomes.failing() > tolerated && outcomes.all < MEMORY.1) {
+        } else if !failing
+            && (outcomes.all < 4.0 * ROUND.0
+                || outcomes.failing() > tolerated && outcomes.all < MEMORY.1)
+        {
             return None;
         } else if let Some(cap) = self.cap.filter(|_| waited) {
-            let raised = Cap { limit: cap.limit * (1.0 + cap.step), step: cap.step * ACCELERATION, ..cap };
+            let raised =
+                Cap { limit: cap.limit * (1.0 + cap.step), step: cap.step * ACCELERATION, ..cap };
             self.cap = Some(raised).filter(|cap| cap.limit < self.limit * 2.0);
         }
         self.since_cap_moved = Outcomes::default();
@@ -324,20 +378,43 @@ impl Bound {
     }
 
     /// Lets the endpoints pass freely that were far less late than others. Says whether they took up room.
-    fn free_the_spared(&mut self, timings: &[Timing], estimates: &mut Estimates, now: Seconds) -> bool {
+    fn free_the_spared(
+        &mut self,
+        timings: &[Timing],
+        estimates: &mut Estimates,
+        now: Seconds,
+    ) -> bool {
         let levels = by_series(timings);
         let surely = levels.iter().map(|(_, level)| level.lateness_give_or_take(-LIKELY));
-        let Some(worst) = surely.filter(|it| it.delay > JITTER * 2.0).max_by(|a, b| a.stretch.total_cmp(&b.stretch)) else {
+        let Some(worst) = surely
+            .filter(|it| it.delay > JITTER * 2.0)
+            .max_by(|a, b| a.stretch.total_cmp(&b.stretch))
+        else {
             return false;
         };
         let mut freed = Requests::ZERO;
         for (id, level) in levels {
             let late = level.lateness_give_or_take(SURE).delay;
             let is_spared = |series: &&mut Series| worst.spares(series, late);
-            if let Some(series) = estimates.series.get_mut(&id).filter(|it| it.bound == Some(self.index)).filter(is_spared) {
-                trace!("{:.2} free {:?} {level} vs {:.3} {:.1}", now.0 - 1000.0, id, worst.delay.0, worst.stretch);
+            if let Some(series) = estimates
+                .series
+                .get_mut(&id)
+                .filter(|it| it.bound == Some(self.index))
+                .filter(is_spared)
+            {
+                trace!(
+                    "{:.2} free {:?} {level} vs {:.3} {:.1}",
+                    now.0 - 1000.0,
+                    id,
+                    worst.delay.0,
+                    worst.stretch
+                );
                 (series.bound, series.cleared) = (None, true);
-                freed += if id.1 == Span::Answer && level.outcomes.all == 0.0 { Requests::ZERO } else { series.in_flight };
+                freed += if id.1 == Span::Answer && level.outcomes.all == 0.0 {
+                    Requests::ZERO
+                } else {
+                    series.in_flight
+                };
                 self.log.restate(self.index, estimates);
             }
         }
@@ -353,7 +430,10 @@ impl Bound {
     pub fn refuses(&self, now: Seconds) -> bool {
         let is_full = now - self.full < LONG_WAIT.1 / 2.0 + self.level.latency * PRECISION.1
             || matches!(&self.phase, Phase::Testing(experiment, _) if experiment.began - self.full < LONG_WAIT.1);
-        self.shown && is_full && self.waiting.1 - self.waiting.0 >= LONG_WAIT.1 * 0.75 && self.is_binding(now)
+        self.shown
+            && is_full
+            && self.waiting.1 - self.waiting.0 >= LONG_WAIT.1 * 0.75
+            && self.is_binding(now)
     }
 
     pub fn is_binding(&self, now: Seconds) -> bool {
@@ -369,9 +449,17 @@ impl Bound {
         let long_wait = LONG_WAIT.1 + turn * PRECISION.1;
         let in_time = (turn * (SHORT_WAIT.1 / limit.0)).within(SHORT_WAIT.0, LONG_WAIT.1);
         if !self.refuses(now) {
-            return limits::Bound { limit, turn, in_time, max_wait: long_wait, max_waiting: LONG_WAIT.0, refuses: 0 };
+            return limits::Bound {
+                limit,
+                turn,
+                in_time,
+                max_wait: long_wait,
+                max_waiting: LONG_WAIT.0,
+                refuses: 0,
+            };
         }
-        let max_waiting = (limit.0 * (in_time / turn)).max(LEAST_WAITING).min(LONG_WAIT.0.into()) as u32;
+        let max_waiting =
+            (limit.0 * (in_time / turn)).max(LEAST_WAITING).min(LONG_WAIT.0.into()) as u32;
         limits::Bound { limit, turn, in_time, max_wait: in_time, max_waiting, refuses: 1 }
     }
 }

@@ -33,7 +33,9 @@ pub struct Sums {
 impl Sums {
     fn blend(&mut self, keep: f64, new: Self) {
         let sums: &mut [f64; 9] = bytemuck::cast_mut(self);
-        sums.iter_mut().zip(bytemuck::cast::<_, [f64; 9]>(new)).for_each(|(sum, new)| *sum = *sum * keep + new);
+        sums.iter_mut()
+            .zip(bytemuck::cast::<_, [f64; 9]>(new))
+            .for_each(|(sum, new)| *sum = *sum * keep + new);
     }
 
     fn add_time(&mut self, time: Seconds, previous: Seconds) {
@@ -45,8 +47,15 @@ impl Sums {
 
     fn usual(&self) -> Option<Usual> {
         let root = self.roots / self.served;
-        let spread = ((self.scatter / (root * root) + KNOWN * PRIOR_SPREAD.powi(2)) / (self.served + KNOWN - 1.0)).sqrt();
-        (self.served >= KNOWN).then(|| Usual { mean: self.time / self.served, root, spread, count: self.served })
+        let spread = ((self.scatter / (root * root) + KNOWN * PRIOR_SPREAD.powi(2))
+            / (self.served + KNOWN - 1.0))
+            .sqrt();
+        (self.served >= KNOWN).then(|| Usual {
+            mean: self.time / self.served,
+            root,
+            spread,
+            count: self.served,
+        })
     }
 }
 
@@ -197,7 +206,9 @@ impl Series {
 
     /// Its recent time, give or take so many standard errors.
     pub fn recent_time(&self, errors: f64) -> Seconds {
-        let error = self.usual().map_or(0.0, |it| it.root * it.spread * (self.recent.variance + 1.0 / it.count).sqrt());
+        let error = self
+            .usual()
+            .map_or(0.0, |it| it.root * it.spread * (self.recent.variance + 1.0 / it.count).sqrt());
         seconds((self.recent.mean + errors * error).max(0.0).powi(2))
     }
 
@@ -227,7 +238,8 @@ impl Series {
     }
 
     fn is_spared(&self, others: Lateness) -> bool {
-        self.usual().is_some_and(|usual| others.spares(self, self.recent_time(SURE) - usual.at(0.0)))
+        self.usual()
+            .is_some_and(|usual| others.spares(self, self.recent_time(SURE) - usual.at(0.0)))
     }
 
     /// Takes these times as usual. The old ones count as at most `weight` requests, `factor` times as long.
@@ -245,7 +257,8 @@ impl Series {
     /// Takes its recent failures to be none of the load's doing.
     pub fn accept_failures(&mut self) {
         self.sums.outcomes = self.sums.outcomes.max(MEMORY.1);
-        self.sums.failures = self.sums.outcomes * self.recent_failures.mean.max(self.failure_share());
+        self.sums.failures =
+            self.sums.outcomes * self.recent_failures.mean.max(self.failure_share());
     }
 
     /// Forgets what was measured just before an overload was noticed.
@@ -271,7 +284,8 @@ impl Series {
     pub fn age(&mut self, in_flight: Requests, elapsed: Seconds) {
         let arrivals = in_flight - self.in_flight + std::mem::take(&mut self.ended);
         let memory = self.demand_memory();
-        (self.in_flight, self.demand) = (in_flight, (self.demand * memory + arrivals).per(memory + elapsed));
+        (self.in_flight, self.demand) =
+            (in_flight, (self.demand * memory + arrivals).per(memory + elapsed));
         self.pending[1].arrivals += arrivals;
         let length = QUARANTINE.0.max(self.time().unwrap_or_default() * QUARANTINE.1);
         let [older, newer] = &mut self.pending;
@@ -285,14 +299,17 @@ impl Series {
             self.pending = Default::default();
         } else if released.span > Seconds::ZERO {
             let keep = (-(released.span / MEMORY.0)).exp().max(1.0 - released.outcomes / MEMORY.1);
-            let has_stepped = self.usual().zip(released.usual().zip(next.usual())).is_some_and(|(old, (first, second))| {
-                let step = (first.root - old.root).abs();
-                step > 2.0 * SURE * first.root * first.spread / first.count.sqrt()
-                    && (second.root - first.root).abs() * STEADY < step
-            });
+            let has_stepped = self.usual().zip(released.usual().zip(next.usual())).is_some_and(
+                |(old, (first, second))| {
+                    let step = (first.root - old.root).abs();
+                    step > 2.0 * SURE * first.root * first.spread / first.count.sqrt()
+                        && (second.root - first.root).abs() * STEADY < step
+                },
+            );
             self.sums.blend(if has_stepped { 0.0 } else { keep }, released);
             // Failures that have ended are forgotten at once, so that new ones are noticed.
-            let most = (released.failures + SURE * (released.failures + 1.0).sqrt()) / released.outcomes;
+            let most =
+                (released.failures + SURE * (released.failures + 1.0).sqrt()) / released.outcomes;
             self.sums.failures = self.sums.failures.min(most * self.sums.outcomes);
         }
     }
@@ -311,14 +328,19 @@ struct Client {
 
 impl Client {
     fn observe(&mut self, cost: f64) {
-        self.scatter.add((cost.ln() - self.cost.mean).powi(2) * f64::from(self.cost.variance > 0.0), 0.5 / RECENT.0);
+        self.scatter.add(
+            (cost.ln() - self.cost.mean).powi(2) * f64::from(self.cost.variance > 0.0),
+            0.5 / RECENT.0,
+        );
         self.cost.add(cost.ln(), 0.5 / RECENT.0);
     }
 
     /// How many times the endpoint's usual time its requests take.
     fn factor(&self, spread: f64) -> f64 {
-        let error = self.scatter.mean.sqrt().max(spread.min(PRIOR_SPREAD * 2.0)) * self.cost.variance.sqrt();
-        let differs = self.cost.variance < 1.0 / KNOWN && self.cost.mean.abs() > ATYPICAL.ln() / 2.0 + SURE * error;
+        let error = self.scatter.mean.sqrt().max(spread.min(PRIOR_SPREAD * 2.0))
+            * self.cost.variance.sqrt();
+        let differs = self.cost.variance < 1.0 / KNOWN
+            && self.cost.mean.abs() > ATYPICAL.ln() / 2.0 + SURE * error;
         if differs { (2.0 * self.cost.mean).exp() } else { 1.0 }
     }
 }
@@ -335,7 +357,9 @@ pub struct Estimates {
 impl Estimates {
     pub fn entry(&mut self, id: SeriesId, now: Seconds) -> &mut Series {
         if self.series.len() >= MAX_SERIES && !self.series.contains_key(&id) {
-            let worth = |series: &Series| (1.0 + series.sums.served.min(MEMORY.1)) / (1.0 + (now - series.seen).0);
+            let worth = |series: &Series| {
+                (1.0 + series.sums.served.min(MEMORY.1)) / (1.0 + (now - series.seen).0)
+            };
             let least = self.series.iter().min_by(|a, b| worth(a.1).total_cmp(&worth(b.1)));
             if let Some(id) = least.map(|(id, _)| *id) {
                 self.series.remove(&id);
@@ -345,16 +369,18 @@ impl Estimates {
         self.series.entry(id).or_insert_with(|| Series { bound, seen: now, ..Series::default() })
     }
 
-    /// Learns from a sample. `None` if it says nothing of the upstream. 
+    /// Learns from a sample. `None` if it says nothing of the upstream.
     pub fn observe(&mut self, sample: Sample) -> Option<Timing> {
         let (id, now) = ((sample.endpoint, sample.span()), sample.end());
         if self.clients.len() >= MAX_CLIENTS {
-            let idle = self.clients.values().map(|client| now - client.seen).sum::<Seconds>() / MAX_CLIENTS as f64;
+            let idle = self.clients.values().map(|client| now - client.seen).sum::<Seconds>()
+                / MAX_CLIENTS as f64;
             self.clients.retain(|_, client| now - client.seen < idle);
         }
         self.entry(id, now);
         let partial = self.is_partial(id);
-        let (series, client) = (self.series.get_mut(&id)?, self.clients.entry((id, sample.client)).or_default());
+        let (series, client) =
+            (self.series.get_mut(&id)?, self.clients.entry((id, sample.client)).or_default());
         client.seen = now;
         series.ended += requests(sample.weight.into());
         let spread = series.usual().map_or(0.0, |usual| usual.spread);
@@ -369,9 +395,12 @@ impl Estimates {
         }
         let factor = client.factor(spread);
         let usual = series.usual().map(|usual| usual.times(factor));
-        let overdue = usual.is_some_and(|usual| time > (usual.at(SURE) + PATIENCE).max(series.recent_time(0.0) * factor));
+        let overdue = usual.is_some_and(|usual| {
+            time > (usual.at(SURE) + PATIENCE).max(series.recent_time(0.0) * factor)
+        });
         self.has_served |= served;
-        series.abandoned = if sample.ending() == Ending::Abandoned { series.abandoned + 1 } else { 0 };
+        series.abandoned =
+            if sample.ending() == Ending::Abandoned { series.abandoned + 1 } else { 0 };
         // Some clients always give up early, or on a long poll. In a stall all do, on what used to answer.
         let stalled = f64::from(series.abandoned) > ROUND.0.max(series.in_flight.0 / 4.0)
             && time > usual.map_or(Seconds::ZERO, |usual| usual.mean).max(UNNOTICED * 2.0)
@@ -387,7 +416,10 @@ impl Estimates {
         for streak in [&mut client.failure_streak, &mut series.failure_streak] {
             *streak = if failed { streak.saturating_add(1) } else { 0 };
         }
-        if !expired && client.failure_streak >= OWN_FAULT && series.failure_streak < client.failure_streak {
+        if !expired
+            && client.failure_streak >= OWN_FAULT
+            && series.failure_streak < client.failure_streak
+        {
             return None;
         }
         let share = series.failure_share();
@@ -432,7 +464,10 @@ impl Estimates {
 
     /// The series whose requests hold the bound's places.
     pub fn holders(&self, bound: usize) -> impl Iterator<Item = &Series> {
-        let holders = self.series.iter().filter(move |(id, it)| it.bound == Some(bound) && !self.is_partial(**id));
+        let holders = self
+            .series
+            .iter()
+            .filter(move |(id, it)| it.bound == Some(bound) && !self.is_partial(**id));
         holders.map(|(_, series)| series)
     }
 
@@ -446,7 +481,9 @@ impl Estimates {
 
     /// Has the bound cover the free endpoints that may be causing this lateness, or suffering from it.
     pub fn enlist(&mut self, bound: usize, lateness: Lateness, since: Seconds) {
-        for (id, series) in self.series.iter_mut().filter(|(_, it)| it.bound.is_none() && !it.cleared) {
+        for (id, series) in
+            self.series.iter_mut().filter(|(_, it)| it.bound.is_none() && !it.cleared)
+        {
             let (current, answer) = (series.seen >= since, id.1 == Span::Answer);
             // A quick one that is innocent soon shows it. A slow one could not.
             let quick = series.time().is_none_or(|time| time < lateness.delay * 2.0);

@@ -66,20 +66,34 @@ impl Experiment {
     }
 
     /// What it has found, once that is clear. `tolerated` is the share of failures that is no trouble.
-    pub fn compare(&mut self, log: &Log, estimates: &Estimates, limit: Requests, tolerated: f64, now: Seconds) -> Option<Comparison> {
+    pub fn compare(
+        &mut self,
+        log: &Log,
+        estimates: &Estimates,
+        limit: Requests,
+        tolerated: f64,
+        now: Seconds,
+    ) -> Option<Comparison> {
         let mut timings = log.started_in(self.began, now);
         timings.retain(|it| it.sample.load > Requests::ZERO && it.sample.load <= limit);
         let first = timings.iter().map(|timing| timing.sample.start).reduce(Seconds::min)?;
         let (span, usual) = (now - log.reach(first), log.usual());
         let outcomes = Level::of(&timings, limit, usual).outcomes;
-        let timings = if outcomes.mostly_expired() { timings } else { representative(timings, span, estimates) };
+        let timings = if outcomes.mostly_expired() {
+            timings
+        } else {
+            representative(timings, span, estimates)
+        };
         let after = Level { outcomes, ..Level::of(&timings, limit, usual) };
         let was_failing = self.before.outcomes.fail_promptly(tolerated);
         let failing = self.before.outcomes.failing();
-        let is_long = span > (after.latency * PRECISION.1).max(UNNOTICED) && timings.len() as f64 >= ROUND.0 / 2.0;
-        let could_fail = !was_failing || outcomes.all * failing >= 3.0 * FAILURES || log.reach(first) > first;
+        let is_long = span > (after.latency * PRECISION.1).max(UNNOTICED)
+            && timings.len() as f64 >= ROUND.0 / 2.0;
+        let could_fail =
+            !was_failing || outcomes.all * failing >= 3.0 * FAILURES || log.reach(first) > first;
         let is_stalled = outcomes.mostly_expired() && outcomes.all >= limit.0.min(ROUND.0) / 2.0;
-        let is_timed = outcomes.all > 0.0 && (after.is_precise() || is_long) || outcomes.served == 0.0 && outcomes.all >= ROUND.0;
+        let is_timed = outcomes.all > 0.0 && (after.is_precise() || is_long)
+            || outcomes.served == 0.0 && outcomes.all >= ROUND.0;
         if !(is_stalled || is_timed && could_fail) {
             return None;
         }
@@ -88,11 +102,17 @@ impl Experiment {
         let earlier = log.started_in(self.since, self.began);
         let mut alike = earlier.clone();
         alike.retain(|it| timings.iter().any(|after| after.series() == it.series()));
-        let measured = Some(Level::of(&alike, self.before.load, usual)).filter(|_| alike.len() as f64 >= KNOWN);
+        let measured = Some(Level::of(&alike, self.before.load, usual))
+            .filter(|_| alike.len() as f64 >= KNOWN);
         let Level { load, outcomes: earlier_outcomes, .. } = self.before;
         // While the excess drained the upstream was as busy as it gets, which may have been for longer.
-        let busy = if first - self.began > self.began - self.since { log.busy(self.since, first) } else { self.before.busy };
-        let before = Level { load, busy, outcomes: earlier_outcomes, ..measured.unwrap_or(self.before) };
+        let busy = if first - self.began > self.began - self.since {
+            log.busy(self.since, first)
+        } else {
+            self.before.busy
+        };
+        let before =
+            Level { load, busy, outcomes: earlier_outcomes, ..measured.unwrap_or(self.before) };
         let is_later = before.is_later_than(&after);
         let finding = if is_stalled {
             Finding::Congested
@@ -101,7 +121,11 @@ impl Experiment {
             let succeeded = after.load * (outcomes.served / outcomes.all / after.ratio);
             let kept = outcomes.served > 0.0 && succeeded > busy * (CUT + 0.15);
             if kept || is_later { Finding::Congested } else { Finding::NoEffect }
-        } else if !after.is_slower_than_usual() && (was_failing || is_later || before.is_slower_than_usual() && before.lateness.delay > TROUBLE) {
+        } else if !after.is_slower_than_usual()
+            && (was_failing
+                || is_later
+                || before.is_slower_than_usual() && before.lateness.delay > TROUBLE)
+        {
             Finding::Relieved
         } else if is_later || was_failing {
             Finding::Congested

@@ -88,9 +88,11 @@ fn fit(
 ) -> Fit {
     let mut fit = Fit { value: start, ..Fit::default() };
     for _ in 0..5 {
-        let (mut pull, mut information, mut doubt, mut misfit, mut width) = (0.0, 0.0, 0.0, 0.0, 0.0);
+        let (mut pull, mut information, mut doubt, mut misfit, mut width) =
+            (0.0, 0.0, 0.0, 0.0, 0.0);
         for (root, usual) in timed {
-            let ((expected, slope), scatter) = (expected(usual, fit.value), scatter(usual, fit.value));
+            let ((expected, slope), scatter) =
+                (expected(usual, fit.value), scatter(usual, fit.value));
             let (miss, slope) = ((root - expected) / scatter, slope / scatter);
             pull += miss * slope;
             information += slope * slope;
@@ -101,7 +103,12 @@ fn fit(
         let (count, step) = (timed.len() as f64, pull / information);
         let misfit = ((misfit - step * pull + 1.0) / count).max(1.0);
         let error = (misfit / information).sqrt();
-        fit = Fit { value: fit.value + step, error, doubt: doubt / information, misfit: misfit.ln() + width / count };
+        fit = Fit {
+            value: fit.value + step,
+            error,
+            doubt: doubt / information,
+            misfit: misfit.ln() + width / count,
+        };
     }
     fit
 }
@@ -136,31 +143,67 @@ impl Level {
         timings.iter().for_each(|timing| outcomes.add(timing));
         let whole = || timings.iter().filter(|it| !it.partial && (it.is_served() || it.expired));
         let latency = seconds(mean(whole().map(|it| it.sample.latency.0)).unwrap_or(0.0));
-        let load = mean(timings.iter().map(|it| it.sample.load.0).filter(|load| *load > 0.0)).map_or(load, requests);
-        let unknown = Self { load, ratio: 1.0, error: 1.0, stretch_error: 1.0, latency, usual, outcomes, ..Self::default() };
-        let timed: Vec<_> = timings.iter().filter_map(|it| Some((it.sample.latency.0.sqrt(), it.usual?))).collect();
+        let load = mean(timings.iter().map(|it| it.sample.load.0).filter(|load| *load > 0.0))
+            .map_or(load, requests);
+        let unknown = Self {
+            load,
+            ratio: 1.0,
+            error: 1.0,
+            stretch_error: 1.0,
+            latency,
+            usual,
+            outcomes,
+            ..Self::default()
+        };
+        let timed: Vec<_> =
+            timings.iter().filter_map(|it| Some((it.sample.latency.0.sqrt(), it.usual?))).collect();
         if timed.is_empty() {
             return unknown;
         }
         let usual = usual.0;
 
         let noise = |usual: &Usual| usual.root * usual.spread;
-        let delayed = |usual: &Usual, delay: f64| (usual.root.powi(2) + delay).max(usual.root.powi(2) / 16.0).sqrt();
+        let delayed = |usual: &Usual, delay: f64| {
+            (usual.root.powi(2) + delay).max(usual.root.powi(2) / 16.0).sqrt()
+        };
         let delay = fit(
             &timed,
             0.0,
             &|usual, delay| (delayed(usual, delay), 0.5 / delayed(usual, delay)),
             // The delay itself varies from one request to the next.
-            &|usual, delay| (noise(usual) * usual.root).hypot((delay.abs() + JITTER.0 / 2.0) * PRIOR_SPREAD) / delayed(usual, delay),
+            &|usual, delay| {
+                (noise(usual) * usual.root).hypot((delay.abs() + JITTER.0 / 2.0) * PRIOR_SPREAD)
+                    / delayed(usual, delay)
+            },
         );
-        let stretch = fit(&timed, 1.0, &|usual, factor| (usual.root * factor, usual.root), &|usual, factor| noise(usual) * factor.max(0.1));
+        let stretch = fit(
+            &timed,
+            1.0,
+            &|usual, factor| (usual.root * factor, usual.root),
+            &|usual, factor| noise(usual) * factor.max(0.1),
+        );
         let (ratio, error, doubt) = match delay.misfit <= stretch.misfit {
             true => (1.0 + delay.value / usual, delay.error / usual, delay.doubt / usual),
-            false => (stretch.value.powi(2), 2.0 * stretch.value * stretch.error, 2.0 * stretch.value * stretch.doubt),
+            false => (
+                stretch.value.powi(2),
+                2.0 * stretch.value * stretch.error,
+                2.0 * stretch.value * stretch.doubt,
+            ),
         };
         let (ratio, stretch_error) = (ratio.max(0.05), 2.0 * stretch.error / stretch.value);
-        let lateness = Lateness { delay: seconds(delay.value.max(usual * (ratio - 1.0))), stretch: stretch.value.powi(2) - 1.0 };
-        Self { busy: load / ratio.max(1.0), ratio, error: error.hypot(doubt), doubt, lateness, stretch_error, ..unknown }
+        let lateness = Lateness {
+            delay: seconds(delay.value.max(usual * (ratio - 1.0))),
+            stretch: stretch.value.powi(2) - 1.0,
+        };
+        Self {
+            busy: load / ratio.max(1.0),
+            ratio,
+            error: error.hypot(doubt),
+            doubt,
+            lateness,
+            stretch_error,
+            ..unknown
+        }
     }
 
     /// The requests in flight that keep `busy` workers busy, with a short queue before them.
@@ -196,4 +239,20 @@ impl Level {
     }
 }
 
-impl std::fmt::Display for Level { fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result { write!(f, "[n{:.0} load {:.1} busy {:.1} r {:.2}±{:.2} D {:.0} L {:.0} u {:.0} f {:.2}]", self.outcomes.all, self.load.0, self.busy.0, self.ratio, self.error, self.lateness.delay.0*1e3, self.latency.0*1e3, self.usual.0*1e3, self.outcomes.failing()) } } // TEMPORARY
+impl std::fmt::Display for Level {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(
+            f,
+            "[n{:.0} load {:.1} busy {:.1} r {:.2}±{:.2} D {:.0} L {:.0} u {:.0} f {:.2}]",
+            self.outcomes.all,
+            self.load.0,
+            self.busy.0,
+            self.ratio,
+            self.error,
+            self.lateness.delay.0 * 1e3,
+            self.latency.0 * 1e3,
+            self.usual.0 * 1e3,
+            self.outcomes.failing()
+        )
+    }
+} // TEMPORARY

@@ -23,8 +23,14 @@ impl Log {
 
     /// Those to the endpoints that a bound now covers.
     pub fn under(&self, bound: usize, estimates: &Estimates) -> Self {
-        let restated = |timing: &Timing| Timing { partial: estimates.is_partial(timing.series()), ..*timing };
-        Self(self.iter().filter(|it| estimates.bound(it.series()) == Some(bound)).map(restated).collect())
+        let restated =
+            |timing: &Timing| Timing { partial: estimates.is_partial(timing.series()), ..*timing };
+        Self(
+            self.iter()
+                .filter(|it| estimates.bound(it.series()) == Some(bound))
+                .map(restated)
+                .collect(),
+        )
     }
 
     /// The endpoints' usual times have changed, or some have left.
@@ -46,7 +52,10 @@ impl Log {
     }
 
     pub fn started_in(&self, from: Seconds, until: Seconds) -> Vec<Timing> {
-        self.ended_after(from).filter(|it| (from..until).contains(&it.sample.start)).copied().collect()
+        self.ended_after(from)
+            .filter(|it| (from..until).contains(&it.sample.start))
+            .copied()
+            .collect()
     }
 
     pub fn usual(&self) -> Seconds {
@@ -56,7 +65,9 @@ impl Log {
     /// The workers that the requests served in this time kept busy.
     pub fn busy(&self, since: Seconds, until: Seconds) -> Requests {
         let since = self.reach(since);
-        let served = self.ended_after(since).filter(|it| it.sample.end() <= until && it.is_served() && !it.partial);
+        let served = self
+            .ended_after(since)
+            .filter(|it| it.sample.end() <= until && it.is_served() && !it.partial);
         let work: Seconds = served.map(|it| it.work() * f64::from(it.sample.weight)).sum();
         requests(work / (until - since).max(JITTER))
     }
@@ -64,10 +75,15 @@ impl Log {
 
 /// Leaves out the endpoints of which only the quick requests have come back. Those that have, in
 /// the `span` that they are from, must account for most of what the endpoint has in flight.
-pub fn representative(mut timings: Vec<Timing>, span: Seconds, estimates: &Estimates) -> Vec<Timing> {
+pub fn representative(
+    mut timings: Vec<Timing>,
+    span: Seconds,
+    estimates: &Estimates,
+) -> Vec<Timing> {
     let mut times = HashMap::<SeriesId, Seconds>::new();
     for timing in &timings {
-        *times.entry(timing.series()).or_default() += timing.sample.latency * f64::from(timing.sample.weight);
+        *times.entry(timing.series()).or_default() +=
+            timing.sample.latency * f64::from(timing.sample.weight);
     }
     times.retain(|id, time| {
         let in_flight = estimates.series.get(id).map_or(0.0, |series| series.in_flight.0);

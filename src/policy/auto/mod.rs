@@ -15,6 +15,7 @@ mod log;
 mod suspicion;
 mod tuning;
 
+use self::log::Log;
 use super::journal::{Cause, Signal};
 use super::{Condition, Observation, Policy, Report, Unrelieved};
 use crate::admit::gate::limits::{Limits, Published};
@@ -28,7 +29,6 @@ use ceiling::Ceiling;
 use estimate::{Estimates, Lateness, Series, Sums, Timing};
 use experiment::Backoff;
 use level::{Level, usual_time};
-use self::log::Log;
 use suspicion::{Growth, Late, Suspicion};
 use tuning::*;
 
@@ -90,10 +90,16 @@ impl Auto {
         }
         for ((endpoint, span), series) in &mut self.estimates.series {
             let own = seen.seen.census.iter().filter(|census| census.endpoint == *endpoint);
-            let in_flight = own.map(|it| f64::from(it.working) + f64::from(it.streaming) * f64::from(*span == Span::Stream));
+            let in_flight = own.map(|it| {
+                f64::from(it.working) + f64::from(it.streaming) * f64::from(*span == Span::Stream)
+            });
             series.age(requests(in_flight.sum()), seen.elapsed);
         }
-        let late = self.estimates.series.values().filter(|it| it.bound.is_none() && (it.was_late(seen.now) || it.has_grown()));
+        let late = self
+            .estimates
+            .series
+            .values()
+            .filter(|it| it.bound.is_none() && (it.was_late(seen.now) || it.has_grown()));
         let backlog = late.map(|series| series.in_flight).sum();
         if !self.free_series().any(|series| series.was_late(seen.now)) {
             self.suspicion = Suspicion::default();
@@ -103,11 +109,22 @@ impl Auto {
                 continue;
             };
             let (bound, latency) = (self.estimates.bound(timing.series()), sample.latency);
-            let is_late = self.estimates.series.get(&timing.series()).is_some_and(|it| it.was_late(seen.now));
+            let is_late =
+                self.estimates.series.get(&timing.series()).is_some_and(|it| it.was_late(seen.now));
             match (bound.and_then(|index| self.bounds.get_mut(index)?.as_mut()), timing.usual) {
                 (Some((bound, _)), _) => bound.observe(timing),
-                (None, Some(usual)) if is_late && !timing.expired && !timing.partial && latency > usual.at(1.0) + JITTER => {
-                    self.suspicion.add(Late { start: sample.start, delay: latency - usual.at(0.0), latency, backlog });
+                (None, Some(usual))
+                    if is_late
+                        && !timing.expired
+                        && !timing.partial
+                        && latency > usual.at(1.0) + JITTER =>
+                {
+                    self.suspicion.add(Late {
+                        start: sample.start,
+                        delay: latency - usual.at(0.0),
+                        latency,
+                        backlog,
+                    });
                 }
                 (None, _) => {}
             }
@@ -117,7 +134,10 @@ impl Auto {
 
     /// How the requests since a time have fared, at the endpoints that `select` picks.
     fn level(&self, since: Seconds, select: &dyn Fn(&Series) -> bool) -> Level {
-        let selected = self.log.ended_after(since).filter(|it| self.estimates.series.get(&it.series()).is_some_and(select));
+        let selected = self
+            .log
+            .ended_after(since)
+            .filter(|it| self.estimates.series.get(&it.series()).is_some_and(select));
         let timings: Vec<Timing> = selected.copied().collect();
         Level::of(&timings, Requests::ZERO, usual_time(timings.iter()))
     }
@@ -137,28 +157,46 @@ impl Auto {
         let is_slow = slow_after.is_some_and(|target| seen.latency_p95 > Some(target));
         self.slow_since = is_slow.then(|| self.slow_since.unwrap_or(now));
 
-        let (trouble, since, first_delay) = if let Some(growth) = self.suspicion.growth(least_delay, now).or_else(|| self.surge(queue)) {
+        let (trouble, since, first_delay) = if let Some(growth) =
+            self.suspicion.growth(least_delay, now).or_else(|| self.surge(queue))
+        {
             let middle = growth.since + (now - growth.since) / 2.0;
             let level = self.level(middle, &|it| it.bound.is_none() && it.was_late(now));
-            let level = Some(level).filter(|it| it.is_slower_than_usual() && it.lateness.delay > least_delay / 2.0)?;
+            let level = Some(level)
+                .filter(|it| it.is_slower_than_usual() && it.lateness.delay > least_delay / 2.0)?;
             let first_delay = std::mem::take(&mut self.suspicion).least_delay.unwrap_or_default();
             // An endpoint that is as late as those under a bound waits on the same thing.
-            let is_same = |slot: &Option<(Bound, _)>| slot.as_ref().is_some_and(|(it, _)| it.level.lateness.delay > growth.delay / 2.0);
+            let is_same = |slot: &Option<(Bound, _)>| {
+                slot.as_ref().is_some_and(|(it, _)| it.level.lateness.delay > growth.delay / 2.0)
+            };
             let joined = self.bounds.iter().position(is_same);
-            self.free_series().filter(|it| it.was_late(now) && it.seen > growth.since).for_each(|it| it.cover(joined.unwrap_or(index)));
+            self.free_series()
+                .filter(|it| it.was_late(now) && it.seen > growth.since)
+                .for_each(|it| it.cover(joined.unwrap_or(index)));
             if joined.is_some() {
                 return None;
             }
             self.estimates.enlist(index, level.lateness, growth.since);
             (Trouble::Queue, growth.since, first_delay)
         } else if let Some(since) = failures.then(|| self.failing_since(config)).flatten() {
-            let failing = |it: &&mut Series| it.seen > since && it.recent_failures.mean > it.failure_share();
+            let failing =
+                |it: &&mut Series| it.seen > since && it.recent_failures.mean > it.failure_share();
             self.free_series().filter(failing).for_each(|series| series.cover(index));
             self.estimates.enlist(index, Lateness::default(), since);
             (Trouble::Failures, since, Seconds::ZERO)
-        } else if let Some(since) = self.slow_since.filter(|since| target && now - *since > IDLE && !self.is_binding()) {
-            let slow = |it: &&mut Series| it.seen > since && it.usual().map(|usual| usual.at(LIKELY).max(it.recent_time(LIKELY))) > slow_after;
-            let answers = self.estimates.series.iter_mut().filter(|(id, it)| id.1 == Span::Answer && it.bound.is_none());
+        } else if let Some(since) =
+            self.slow_since.filter(|since| target && now - *since > IDLE && !self.is_binding())
+        {
+            let slow = |it: &&mut Series| {
+                it.seen > since
+                    && it.usual().map(|usual| usual.at(LIKELY).max(it.recent_time(LIKELY)))
+                        > slow_after
+            };
+            let answers = self
+                .estimates
+                .series
+                .iter_mut()
+                .filter(|(id, it)| id.1 == Span::Answer && it.bound.is_none());
             answers.map(|(_, series)| series).filter(slow).for_each(|series| series.cover(index));
             self.slow_since = None;
             (Trouble::Target, since, Seconds::ZERO)
@@ -174,18 +212,36 @@ impl Auto {
         let in_flight = self.estimates.in_flight(index);
         let calm: Requests = members().map(Series::load).sum();
         let timings: Vec<Timing> = log.ended_after(lately).copied().collect();
-        let (level, busy) = (Level::of(&timings, in_flight, usual_time(log.ended_after(since))), log.busy(since, now));
+        let (level, busy) = (
+            Level::of(&timings, in_flight, usual_time(log.ended_after(since))),
+            log.busy(since, now),
+        );
         let (load, wanted) = match trouble {
-            Trouble::Queue => (in_flight, level.full(busy * (1.0 + first_delay / level.usual)).max(calm)),
+            Trouble::Queue => {
+                (in_flight, level.full(busy * (1.0 + first_delay / level.usual)).max(calm))
+            }
             _ if level.outcomes.mostly_expired() => (in_flight, level.full(busy.max(calm))),
             _ => {
-                let arrivals: f64 = timings.iter().filter(|it| !it.partial).map(|it| f64::from(it.sample.weight)).sum();
-                let load = requests(arrivals * (level.latency.max(level.usual) / (now - since).max(JITTER)));
+                let arrivals: f64 = timings
+                    .iter()
+                    .filter(|it| !it.partial)
+                    .map(|it| f64::from(it.sample.weight))
+                    .sum();
+                let load = requests(
+                    arrivals * (level.latency.max(level.usual) / (now - since).max(JITTER)),
+                );
                 (load, (busy * (CUT + 0.2)).max(load / 4.0))
             }
         };
         let before = Level { load: load.max(LEAST_LIMIT), busy, ..level };
-        trace!("{:.2} SUSPECT {} {before} wanted {:.1} members {} span {:.2}", now.0 - 1000.0, trouble as u8, wanted.0, members().count(), (now - since).0);
+        trace!(
+            "{:.2} SUSPECT {} {before} wanted {:.1} members {} span {:.2}",
+            now.0 - 1000.0,
+            trouble as u8,
+            wanted.0,
+            members().count(),
+            (now - since).0
+        );
         let mut bound = Bound::holding(index, load, before, log, now);
         bound.test(before, lately, wanted, now);
         bound.second_chance = trouble == Trouble::Queue || level.outcomes.expired > 0.0;
@@ -197,9 +253,18 @@ impl Auto {
     fn surge(&self, allowed: bool) -> Option<Growth> {
         let is_suspect = |it: &Series| it.bound.is_none() && it.has_surged() && it.is_late();
         self.estimates.series.values().find(|it| allowed && is_suspect(it))?;
-        let suspects = self.log.iter().filter(|it| self.estimates.series.get(&it.series()).is_some_and(is_suspect));
-        let longest = suspects.clone().take(ROUND.0 as usize).map(|timing| timing.sample.latency).fold(UNNOTICED, Seconds::max);
-        let recent = suspects.take(4 * ROUND.0 as usize).take_while(|it| self.now - it.sample.end() < longest * 2.0);
+        let suspects = self
+            .log
+            .iter()
+            .filter(|it| self.estimates.series.get(&it.series()).is_some_and(is_suspect));
+        let longest = suspects
+            .clone()
+            .take(ROUND.0 as usize)
+            .map(|timing| timing.sample.latency)
+            .fold(UNNOTICED, Seconds::max);
+        let recent = suspects
+            .take(4 * ROUND.0 as usize)
+            .take_while(|it| self.now - it.sample.end() < longest * 2.0);
         let since = recent.last()?.sample.end();
         let level = self.level(since + (self.now - since) / 2.0, &is_suspect);
         let is_sure = level.ratio > 1.0 + SURE * level.error && level.lateness.delay > TROUBLE;
@@ -211,12 +276,22 @@ impl Auto {
         self.log.iter().take(RECENT.0 as usize).find(|timing| timing.failure > 0.0)?;
         let is_failing = |it: &Series| {
             let share = it.failure_share();
-            it.bound.is_none() && it.recent_failures.mean > share + (share * (1.0 - share) * it.recent_failures.variance).sqrt() * LIKELY
+            it.bound.is_none()
+                && it.recent_failures.mean
+                    > share + (share * (1.0 - share) * it.recent_failures.variance).sqrt() * LIKELY
         };
-        let failures = self.log.iter().filter(|it| it.failure > 0.0 && self.estimates.series.get(&it.series()).is_some_and(is_failing));
+        let failures = self.log.iter().filter(|it| {
+            it.failure > 0.0 && self.estimates.series.get(&it.series()).is_some_and(is_failing)
+        });
         let ends: Vec<Seconds> = failures.map(|timing| timing.sample.end()).collect();
-        let mut windows = [3.0, 12.0].into_iter().filter_map(|times| ends.iter().take((times * FAILURES) as usize + 1).next_back());
-        windows.find(|since| self.is_worth_a_test(config, &self.level(**since, &is_failing), self.now - **since)).copied()
+        let mut windows = [3.0, 12.0]
+            .into_iter()
+            .filter_map(|times| ends.iter().take((times * FAILURES) as usize + 1).next_back());
+        windows
+            .find(|since| {
+                self.is_worth_a_test(config, &self.level(**since, &is_failing), self.now - **since)
+            })
+            .copied()
     }
 
     /// Whether the failures of this level, which came in `span`, call for an experiment.
@@ -224,8 +299,10 @@ impl Auto {
         let outcomes = level.outcomes;
         // It lasts until more failures than these would have come, and holds back a part of the requests.
         let setback = (span + level.latency) * 2.0 * (1.0 - CUT).max(outcomes.failing());
-        let looks_like_overload = outcomes.expired * 2.0 > outcomes.failures || level.is_slower_than_usual();
-        let worth_it = setback < UNNOTICED || looks_like_overload || config.adapt.error_rate.is_some();
+        let looks_like_overload =
+            outcomes.expired * 2.0 > outcomes.failures || level.is_slower_than_usual();
+        let worth_it =
+            setback < UNNOTICED || looks_like_overload || config.adapt.error_rate.is_some();
         outcomes.are_failing(config.adapt.error_rate().max(MANY_FAILURES)) && worth_it
     }
 
@@ -297,7 +374,24 @@ impl Policy for Auto {
     ) -> Option<(TokenRate, Cause)> {
         (self.now, self.shadow) = (seen.now, config.shadow);
         self.observe(seen);
-        for (id, s) in &self.estimates.series { if cfg!(feature = "testing") && std::env::var_os("DBGS").is_some() && (seen.now.0 % 1.0) < seen.elapsed.0 { println!("{:.2} {id:?} n {:.0} {:?} recent {:.3} late {} surged {} fl {} b {:?}", seen.now.0 - 1000.0, s.usual().map_or(0.0, |u| u.count), s.usual().map(|u| (u.mean.0, u.spread)), s.recent_time(0.0).0, s.is_late(), s.has_surged(), s.in_flight.0, s.bound); } } // TEMPORARY
+        for (id, s) in &self.estimates.series {
+            if cfg!(feature = "testing")
+                && std::env::var_os("DBGS").is_some()
+                && (seen.now.0 % 1.0) < seen.elapsed.0
+            {
+                println!(
+                    "{:.2} {id:?} n {:.0} {:?} recent {:.3} late {} surged {} fl {} b {:?}",
+                    seen.now.0 - 1000.0,
+                    s.usual().map_or(0.0, |u| u.count),
+                    s.usual().map(|u| (u.mean.0, u.spread)),
+                    s.recent_time(0.0).0,
+                    s.is_late(),
+                    s.has_surged(),
+                    s.in_flight.0,
+                    s.bound
+                );
+            }
+        } // TEMPORARY
         self.step_bounds(config, seen);
         self.suspect(config, seen);
         self.estimates.default_bound = self.bounds.iter().position(Option::is_some);

@@ -52,7 +52,9 @@ impl Suspicion {
     pub fn add(&mut self, late: Late) {
         self.least_delay = Some(self.least_delay.unwrap_or(late.delay).min(late.delay));
         self.count = self.count.wrapping_add(1);
-        let scales = (0..SCALES).take_while(|scale| self.count.is_multiple_of(THINNING.pow(*scale as u32))).count();
+        let scales = (0..SCALES)
+            .take_while(|scale| self.count.is_multiple_of(THINNING.pow(*scale as u32)))
+            .count();
         self.changed = self.changed.max(scales);
         for scale in self.scales.iter_mut().take(scales) {
             scale.push_front(late);
@@ -79,7 +81,8 @@ fn trend(lates: &[Late]) -> f64 {
     let mut agreements = 0.0;
     for (index, first) in lates.iter().enumerate() {
         for second in lates.iter().skip(index + 1) {
-            agreements += ((first.start - second.start).0 * (first.delay - second.delay).0).signum();
+            agreements +=
+                ((first.start - second.start).0 * (first.delay - second.delay).0).signum();
         }
     }
     let count = lates.len() as f64;
@@ -88,12 +91,14 @@ fn trend(lates: &[Late]) -> f64 {
 
 /// Compares the two halves of the time that these requests, the newest first, ended in.
 fn test(lates: &[Late], least_delay: Seconds, now: Seconds) -> Option<Growth> {
-    let (newest, since) = (lates.first().filter(|newest| newest.delay > least_delay)?, lates.last()?.end());
+    let (newest, since) =
+        (lates.first().filter(|newest| newest.delay > least_delay)?, lates.last()?.end());
     let middle = since + (now - since) / 2.0;
     let (newer, older) = lates.split_at(lates.partition_point(|late| late.end() > middle));
     let (delay, earlier) = (median(newer, |it| it.delay.0)?, median(older, |it| it.delay.0)?);
     // A jump is a pause or a slowdown, and a queue takes time to grow.
-    if newer.len() < 2 || delay < least_delay.0 || !(GROWN.0..GROWN.1).contains(&(delay / earlier)) {
+    if newer.len() < 2 || delay < least_delay.0 || !(GROWN.0..GROWN.1).contains(&(delay / earlier))
+    {
         return None;
     }
     let backlog = median(older, |it| it.backlog.0)?;
@@ -106,9 +111,11 @@ fn test(lates: &[Late], least_delay: Seconds, now: Seconds) -> Option<Growth> {
         (false, _) => return None,
     };
     let has_dried_up = |threshold: &Late| {
-        let count = |half: &[Late]| half.iter().filter(|late| late.delay <= threshold.delay).count() as f64;
+        let count =
+            |half: &[Late]| half.iter().filter(|late| late.delay <= threshold.delay).count() as f64;
         let (before, after) = (count(older), count(newer));
         before - after >= sure * (before + after).sqrt() && after < before / 2.0
     };
-    (older.iter().any(has_dried_up) || trend(lates) >= sure).then_some(Growth { since, delay: Seconds::new(delay) })
+    (older.iter().any(has_dried_up) || trend(lates) >= sure)
+        .then_some(Growth { since, delay: Seconds::new(delay) })
 }

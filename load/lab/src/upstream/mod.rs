@@ -6,6 +6,7 @@ mod workers;
 
 pub use settings::Settings;
 
+use crate::model::Pool;
 use crate::{Body, Server, whole};
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
@@ -20,7 +21,6 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use tidegate_model::Pool;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 use workers::Workers;
@@ -158,7 +158,7 @@ async fn answer(state: Arc<State>, mut request: Request<Incoming>) -> Result<Res
     if let Some(workers) = state.workers.get().filter(|_| script.needs_worker()) {
         let mut answer = workers.work(script.job);
         status = answer.next().await?.try_into()?;
-        let lasts = script.job.is_some_and(|job| job.body != tidegate_model::Body::Whole);
+        let lasts = script.job.is_some_and(|job| job.body != crate::model::Body::Whole);
         unfinished = lasts.then_some(answer);
         if script.job.is_some() && script.is_grpc() {
             script.end_grpc(std::mem::take(&mut status));

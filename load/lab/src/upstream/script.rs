@@ -1,10 +1,10 @@
 //! Request headers that tell the upstream how to answer that one request.
 
+use crate::model::{Job, grpc_status};
 use anyhow::{Context, Result};
 use hyper::StatusCode;
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use std::time::Duration;
-use tidegate_model::{Job, grpc_status};
 
 /// Answer with this status, using no worker.
 pub const STATUS: &str = "x-lab-status";

@@ -1,8 +1,8 @@
 //! The upstream's condition as a person or a load script sets it.
 
+use crate::model::{Call, Phase, Pool};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use tidegate_model::{Call, Phase, Pool};
 
 /// The default serves 600 requests a second.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]

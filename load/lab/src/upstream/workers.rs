@@ -2,11 +2,11 @@
 //!
 //! A thread of its own does the waiting, because tokio's timer rounds up to a millisecond.
 
+use crate::model::{Job, Pool, Stage};
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
-use tidegate_model::{Job, Pool, Stage};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 enum Message {
@@ -46,7 +46,7 @@ impl Workers {
 }
 
 fn run(pools: Vec<Pool>, messages: Receiver<Message>) {
-    let mut model = tidegate_model::Upstream::new(&pools, 0);
+    let mut model = crate::model::Upstream::new(&pools, 0);
     let mut origin = Instant::now();
     let mut unanswered = BTreeMap::new();
     for token in 0.. {
@@ -64,7 +64,7 @@ fn run(pools: Vec<Pool>, messages: Receiver<Message>) {
             }
             // The queue carries over in order; work already begun starts again.
             Ok(Message::Change(pools, seed, at)) => {
-                (model, origin) = (tidegate_model::Upstream::new(&pools, seed), at);
+                (model, origin) = (crate::model::Upstream::new(&pools, seed), at);
                 for (&token, &(job, _)) in &unanswered {
                     model.arrive(0.0, token, job);
                 }

@@ -1,5 +1,6 @@
 //! The contestants. Each peer is sized from the scenario's healthy upstream, as its operator would size it.
 
+use clap::ValueEnum;
 use serde_json::{Value, json};
 use std::net::SocketAddr;
 use tidegate_lab::config::{
@@ -16,7 +17,7 @@ use tidegate_lab::model::{Call, Scenario};
     Eq,
     PartialOrd,
     Ord,
-    clap::ValueEnum,
+    ValueEnum,
     serde::Deserialize,
     serde::Serialize,
 )]
@@ -59,7 +60,7 @@ impl Setup {
     }
 
     fn value(self) -> clap::builder::PossibleValue {
-        clap::ValueEnum::to_possible_value(&self).expect("no variant is skipped")
+        self.to_possible_value().expect("no variant is skipped")
     }
 
     pub fn is_tidegate(self) -> bool {
@@ -77,18 +78,7 @@ impl Setup {
         match (scenario.scoring.mixed, scenario.is_healthy()) {
             (true, true) => &[NoNumbers],
             (true, false) => &[NoNumbers, AdaptiveMeasured, AdaptiveFixed, Breaker],
-            (false, _) => &[
-                Auto,
-                AutoNoService,
-                NoNumbers,
-                NoNumbersNoService,
-                Step,
-                Static,
-                AdmissionControl,
-                AdaptiveMeasured,
-                AdaptiveFixed,
-                Breaker,
-            ],
+            (false, _) => &Self::value_variants()[..Unprotected as usize],
         }
     }
 

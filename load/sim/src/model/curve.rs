@@ -35,7 +35,7 @@ impl Curve {
         period: f64,
         length: f64,
     ) -> Self {
-        let starts = crate::record::split(span, period).map(|piece| piece.start);
+        let starts = crate::model::record::split(span, period).map(|piece| piece.start);
         Self(starts.flat_map(|at| Self::pulse(outside, inside, &(at..at + length)).0).collect())
     }
 

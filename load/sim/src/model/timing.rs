@@ -1,6 +1,6 @@
 //! How quickly and how smoothly the limiter followed the disturbance.
 
-use crate::{Record, Step};
+use crate::model::{Record, Step};
 
 /// Measured in steps of a quarter of the scoring window: a second in the named scenarios.
 /// A time is infinite if the condition still failed in the last step.
@@ -16,7 +16,7 @@ pub struct Timing {
 }
 
 impl Record<'_> {
-    pub(crate) fn timing(&self) -> Timing {
+    pub(super) fn timing(&self) -> Timing {
         let scenario = self.scenario;
         let step = scenario.scoring.window / 4.0;
         let disturbed = &scenario.disturbed;

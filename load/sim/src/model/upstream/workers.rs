@@ -1,7 +1,7 @@
 //! One pool at work: its queue, and the jobs on its workers.
 
 use super::{Replies, Stage};
-use crate::{Body, Job, Order, Pool};
+use crate::model::{Body, Job, Order, Pool};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};

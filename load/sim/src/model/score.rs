@@ -1,8 +1,8 @@
 //! The score: how much of what an oracle would have served was not served in time.
 
-use crate::oracle::fair_level;
-use crate::record::split;
-use crate::{Call, Outcome, Record, Role, Timing, percentile};
+use crate::model::oracle::fair_level;
+use crate::model::record::split;
+use crate::model::{Call, Outcome, Record, Role, Timing, percentile};
 use std::collections::BTreeMap;
 use std::ops::Range;
 

@@ -1,6 +1,6 @@
 //! A pool of the upstream's workers, and what it can do over time.
 
-use crate::Curve;
+use crate::model::Curve;
 use std::ops::Range;
 
 #[derive(Clone, Debug)]
@@ -106,17 +106,17 @@ impl Pool {
     }
 
     /// The phases at even steps through `span`.
-    pub(crate) fn sample(&self, span: &Range<f64>) -> impl Iterator<Item = Phase> {
+    pub(super) fn sample(&self, span: &Range<f64>) -> impl Iterator<Item = Phase> {
         let (start, step) = (span.start, (span.end - span.start) / f64::from(SAMPLES));
         (0..SAMPLES).map(move |index| self.at(start + (f64::from(index) + 0.5) * step))
     }
 
-    pub(crate) fn is_paused(&self, time: f64) -> bool {
+    pub(super) fn is_paused(&self, time: f64) -> bool {
         self.pause_ahead(time).is_some_and(|pause| pause.start <= time)
     }
 
     /// When a phase next begins, or a pause begins or ends.
-    pub(crate) fn next_change(&self, time: f64) -> f64 {
+    pub(super) fn next_change(&self, time: f64) -> f64 {
         let pause = self.pause_ahead(time).into_iter().flat_map(|pause| [pause.start, pause.end]);
         let changes = self.phases.iter().map(|phase| phase.start).chain(pause);
         changes.filter(|&at| at > time).fold(f64::INFINITY, f64::min)

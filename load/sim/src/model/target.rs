@@ -1,6 +1,6 @@
 //! What Tidegate is meant to achieve in a scenario.
 
-use crate::Score;
+use crate::model::Score;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {

@@ -4,7 +4,7 @@
 //! scenarios, and stretches time to suit its slowest endpoint.
 
 use super::services::{DISTURBED, DURATION, group, service};
-use crate::{Body, Call, Cancels, Curve, Order, Phase, Pool, Role, Scenario, Target, Time};
+use crate::model::{Body, Call, Cancels, Curve, Order, Phase, Pool, Role, Scenario, Target, Time};
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 
 /// These two keep a world cheap to simulate.

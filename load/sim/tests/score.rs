@@ -1,7 +1,7 @@
 //! The score of runs small enough to work out by hand.
 
-use tidegate_model::Outcome::{Answered, Rejected, TimedOut};
-use tidegate_model::{
+use tidegate_sim::model::Outcome::{Answered, Rejected, TimedOut};
+use tidegate_sim::model::{
     Attempt, Call, Job, Outcome, Pool, Record, Request, Role, Scenario, Score, Time, catalog,
 };
 

@@ -1,6 +1,6 @@
 //! What the scenarios of mixed services are built from.
 
-use crate::{Body, Call, Curve, Group, Pool, Role, Scenario, Scoring, Target, Time};
+use crate::model::{Body, Call, Curve, Group, Pool, Role, Scenario, Scoring, Target, Time};
 use std::ops::Range;
 
 pub const DURATION: f64 = 36.0;

@@ -3,7 +3,9 @@
 use super::services::{
     DISTURBED, call, catalog, completions, group, heavy, orders, pulse, quiet, service, shop,
 };
-use crate::{Arrivals, Body, Call, Cancels, Curve, Group, Pool, Role, Scenario, Target, Time};
+use crate::model::{
+    Arrivals, Body, Call, Cancels, Curve, Group, Pool, Role, Scenario, Target, Time,
+};
 
 pub fn healthy() -> Vec<Scenario> {
     let all = [uneven_times(), slow_clients(), changes()].concat();

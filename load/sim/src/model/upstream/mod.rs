@@ -8,7 +8,7 @@
 mod tests;
 mod workers;
 
-use crate::{Job, Pool};
+use crate::model::{Job, Pool};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use workers::Workers;

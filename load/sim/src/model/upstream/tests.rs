@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Body, Order, Phase, RateLimit};
+use crate::model::{Body, Order, Phase, RateLimit};
 
 const ONE: Phase = Phase::healthy(1);
 const SECOND: Job = Job { pool: Some(0), time: 1.0, fails: false, body: Body::Whole };

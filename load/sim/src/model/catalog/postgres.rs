@@ -3,7 +3,7 @@
 //! The times are what its queries wait. The lab replaces them with what it measures.
 
 use super::services::{DISTURBED, heavy, quiet, service};
-use crate::{Call, Phase, Pool, Scenario, Target, Time};
+use crate::model::{Call, Phase, Pool, Scenario, Target, Time};
 
 pub fn postgres() -> Vec<Scenario> {
     let call = |path, time| Call::new(path, Time::exactly(time));

@@ -1,6 +1,6 @@
 //! A scenario as data: who sends what, to which upstream, and how it is scored.
 
-use crate::{CLIENT_HEADER, Call, Curve, Outcome, Pool, Request, Target};
+use crate::model::{CLIENT_HEADER, Call, Curve, Outcome, Pool, Request, Target};
 use serde_json::{Value, json};
 use std::ops::Range;
 
@@ -172,7 +172,7 @@ impl Group {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Heavy,
-    /// Also counted in [`Score::quiet_failed`](crate::Score::quiet_failed).
+    /// Also counted in [`Score::quiet_failed`](crate::model::Score::quiet_failed).
     Quiet,
     /// Measured by the attempts each request needs to be admitted, and not otherwise scored.
     Newcomer,

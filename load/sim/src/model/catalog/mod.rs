@@ -15,7 +15,7 @@ pub use postgres::postgres;
 pub use standard::standard;
 pub use world::world;
 
-use crate::{
+use crate::model::{
     Arrivals, Call, Curve, Group, Numbers, Phase, Pool, Role, Scenario, Scoring, Target, Time,
 };
 use std::ops::Range;

@@ -1,7 +1,7 @@
 //! The nine scenarios of the scoreboard.
 
 use super::{DISTURBED, HEALTHY, SLOW, id_flood, long_polls, unscored, usual, while_disturbed};
-use crate::{Call, Curve, Group, Phase, Pool, Retries, Role, Scenario, Target, Time};
+use crate::model::{Call, Curve, Group, Phase, Pool, Retries, Role, Scenario, Target, Time};
 
 pub fn standard() -> Vec<Scenario> {
     let bounded = |workers, bound| Phase { workers, queue_bound: Some(bound), ..HEALTHY };

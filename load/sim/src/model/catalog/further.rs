@@ -3,7 +3,7 @@
 use super::{
     DISTURBED, DURATION, HEALTHY, SLOW, id_flood, long_polls, unscored, usual, while_disturbed,
 };
-use crate::{
+use crate::model::{
     Arrivals, Call, Curve, Group, Phase, RateLimit, Retries, Role, Scenario, Target, Time,
 };
 

@@ -3,7 +3,7 @@
 use super::services::{
     DISTURBED, call, catalog, completions, heavy, orders, quiet, reports, service, shop,
 };
-use crate::{Call, Cancels, Order, Phase, Pool, Scenario, Time};
+use crate::model::{Call, Cancels, Order, Phase, Pool, Scenario, Time};
 
 pub fn mixed() -> Vec<Scenario> {
     [hogs(), lost_capacity(), surges()].concat()

@@ -1,6 +1,6 @@
 //! A kind of request, and the work that one of them gives the upstream.
 
-use crate::Curve;
+use crate::model::Curve;
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::StandardNormal;
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,7 @@ impl Time {
     }
 
     /// Cut at one in 30,000, so that no draw makes a run last an hour.
-    pub(crate) fn draw(self, rng: &mut SmallRng) -> f64 {
+    pub(super) fn draw(self, rng: &mut SmallRng) -> f64 {
         self.at(rng.sample::<f64, _>(StandardNormal).min(4.0))
     }
 }
@@ -61,7 +61,7 @@ pub struct Call {
     pub path: String,
     /// Its part in the group's requests, relative to the other calls.
     pub weight: Curve,
-    /// An index into [`Scenario::pools`](crate::Scenario::pools).
+    /// An index into [`Scenario::pools`](crate::model::Scenario::pools).
     pub pool: Option<usize>,
     /// On a worker, or just waiting if it has no pool.
     pub time: Time,
@@ -147,7 +147,7 @@ impl Call {
         }
     }
 
-    pub(crate) fn job(&self, at: f64, rng: &mut SmallRng) -> Job {
+    pub(super) fn job(&self, at: f64, rng: &mut SmallRng) -> Job {
         Job {
             pool: self.pool,
             time: self.time.draw(rng) * self.slowdown.at(at),

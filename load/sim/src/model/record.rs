@@ -1,6 +1,6 @@
 //! What the clients saw in one run, and its timeline.
 
-use crate::{Request, Role, Scenario};
+use crate::model::{Request, Role, Scenario};
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +43,7 @@ pub struct Step {
 
 /// What became of one request over all its attempts.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Fate {
+pub(super) struct Fate {
     pub good: bool,
     /// Good, or answered 500 in time: the modelled upstream gives that at any load.
     pub served: bool,
@@ -52,10 +52,10 @@ pub(crate) struct Fate {
 }
 
 pub struct Record<'a> {
-    pub(crate) scenario: &'a Scenario,
+    pub(super) scenario: &'a Scenario,
     requests: &'a [Request],
     /// In order of sending.
-    pub(crate) attempts: Vec<Attempt>,
+    pub(super) attempts: Vec<Attempt>,
     fates: Vec<Fate>,
 }
 
@@ -91,7 +91,7 @@ impl<'a> Record<'a> {
         split(span, step).map(|span| self.step(span)).collect()
     }
 
-    pub(crate) fn step(&self, span: Range<f64>) -> Step {
+    pub(super) fn step(&self, span: Range<f64>) -> Step {
         let rate = |count: usize| count as f64 / (span.end - span.start);
         let attempts = &self.attempts[within(&self.attempts, &span, |attempt| attempt.sent)];
         let admitted = attempts.iter().filter(|attempt| attempt.outcome != Outcome::Rejected);
@@ -113,20 +113,20 @@ impl<'a> Record<'a> {
         }
     }
 
-    pub(crate) fn sent_in(&self, span: &Range<f64>) -> impl Iterator<Item = (&Request, &Fate)> {
+    pub(super) fn sent_in(&self, span: &Range<f64>) -> impl Iterator<Item = (&Request, &Fate)> {
         let indices = within(self.requests, span, |request| request.at);
         self.requests[indices.clone()].iter().zip(&self.fates[indices])
     }
 
-    pub(crate) fn role(&self, request: &Request) -> Role {
+    pub(super) fn role(&self, request: &Request) -> Role {
         self.scenario.groups[request.group].role
     }
 
-    pub(crate) fn is_scored(&self, request: &Request) -> bool {
+    pub(super) fn is_scored(&self, request: &Request) -> bool {
         !request.cancelled && self.takes_a_share(request)
     }
 
-    pub(crate) fn takes_a_share(&self, request: &Request) -> bool {
+    pub(super) fn takes_a_share(&self, request: &Request) -> bool {
         self.scenario.call(request).scored && self.role(request) != Role::Newcomer
     }
 }
@@ -139,7 +139,7 @@ pub fn percentile(values: &mut [f64], share: f64) -> Option<f64> {
 }
 
 /// `span` in pieces of `step`, the last perhaps shorter.
-pub(crate) fn split(span: &Range<f64>, step: f64) -> impl Iterator<Item = Range<f64>> {
+pub(super) fn split(span: &Range<f64>, step: f64) -> impl Iterator<Item = Range<f64>> {
     let Range { start, end } = *span;
     // The margin keeps rounding from adding a sliver at the end.
     let count = ((end - start) / step - 1e-6).ceil() as u32;

@@ -1,6 +1,6 @@
 //! The seeded list of requests that a scenario's clients make.
 
-use crate::{Arrivals, Group, Job, Scenario};
+use crate::model::{Arrivals, Group, Job, Scenario};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::Exp1;
 
@@ -127,7 +127,7 @@ fn starts(group: &Group, size: u32, duration: f64, rng: &mut SmallRng) -> Vec<f6
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::catalog::named;
+    use crate::model::catalog::named;
     use std::collections::HashMap;
 
     #[test]
