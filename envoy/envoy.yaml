@@ -27,7 +27,7 @@ bootstrap_extensions:
           local:
             filename: dist/tidegate.wasm
         environment_variables:
-          host_env_keys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD]
+          host_env_keys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD, TIDEGATE_ADMIN_TOKEN]
       configuration:
         "@type": type.googleapis.com/google.protobuf.StringValue
         value: '{"role": "controller"}'

@@ -6,7 +6,7 @@ stores:
 
 test: test-fleet
 
-test-fleet: module envoy stores
+test-fleet: module command envoy stores
 	$(call system-tests,fleet) --test-threads 2
 
 # For example: make fleet-bench ARGS="cpu". ARGS=--help lists the rest.

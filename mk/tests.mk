@@ -9,19 +9,22 @@ else
 TESTED_ENVOYS := $(ENVOY)
 endif
 
-.PHONY: oldest-envoy saboteur soak test-upgrade test-upgrade-if-possible lint-saboteur
+.PHONY: command oldest-envoy saboteur soak test-upgrade test-upgrade-if-possible lint-saboteur
 
 test: test-envoy
 
 oldest-envoy:
 	@scripts/tool envoy-$(OLDEST_ENVOY_VERSION)
 
+command: rust
+	cargo build $(NATIVE) --bin tidegate
+
 saboteur: rust
 	cargo build --locked --target $(WASM_TARGET) -p tidegate-plugin --example saboteur
 	cargo build $(NATIVE) --example clock
 
 # These tests mostly wait, so more of them run at once than a small machine has cores.
-test-envoy: module envoy saboteur
+test-envoy: module command envoy saboteur
 	@scripts/tool openssl
 	for envoy in $(TESTED_ENVOYS); do ENVOY=$$envoy $(call system-tests,envoy) --test-threads 3 || exit; done
 

@@ -1,6 +1,8 @@
 //! The `tidegate` command.
 
 mod check;
+mod listener;
+mod operator;
 mod status;
 mod words;
 
@@ -31,6 +33,11 @@ enum Command {
         /// The status listener, such as http://127.0.0.1:9902; - for its JSON on stdin
         url: String,
     },
+    /// Look up, reset, block or top up one client, given the proxy's TIDEGATE_ADMIN_TOKEN
+    #[command(subcommand)]
+    Client(operator::Client),
+    /// Cap the ceiling for a while, given the proxy's TIDEGATE_ADMIN_TOKEN
+    Ceiling(operator::Ceiling),
     /// Print the digest that stands for a key, given the proxy's TIDEGATE_SECRET
     Digest {
         /// The client's key; - for stdin, which keeps it out of the shell's history
@@ -49,6 +56,8 @@ fn main() -> ExitCode {
         Command::Check { files } => files.iter().flat_map(|file| check::file(file)).collect(),
         Command::Schema => vec![schema()],
         Command::Status { url } => vec![status::show(&url)],
+        Command::Client(client) => vec![operator::client(client)],
+        Command::Ceiling(ceiling) => vec![operator::ceiling(ceiling)],
         Command::Digest { words } => vec![digest(words)],
     };
     let mut exit = ExitCode::SUCCESS;
@@ -109,20 +118,24 @@ fn allow_quotes(schema: &mut Schema) {
 
 /// Takes every argument, since clap's error for one too many would repeat it.
 fn digest(words: Vec<String>) -> Result<String> {
-    let [mut key] = words.try_into().ok().context("give one key, in quotes if it has spaces")?;
-    let secret = std::env::var_os(SECRET_VARIABLE)
-        .filter(|secret| !secret.as_encoded_bytes().trim_ascii().is_empty())
-        .with_context(|| {
-            format!(
-                "set {SECRET_VARIABLE} to the proxy's value; \
-                 a proxy without one uses a random secret, and its digests cannot be matched"
-            )
-        })?;
-    if key == STDIN {
-        key = read_text(Path::new(STDIN))?;
-    }
+    let [key] = words.try_into().ok().context("give one key, in quotes if it has spaces")?;
+    let secret = secret_in_environment().with_context(|| {
+        format!(
+            "set {SECRET_VARIABLE} to the proxy's value; \
+             a proxy without one uses a random secret, and its digests cannot be matched"
+        )
+    })?;
+    Ok(secret.digest(read_key(&key)?.as_bytes()).to_string())
+}
+
+fn secret_in_environment() -> Option<Secret> {
+    let secret = std::env::var_os(SECRET_VARIABLE)?.into_encoded_bytes();
+    (!secret.trim_ascii().is_empty()).then(|| Secret::new(&secret))
+}
+
+fn read_key(word: &str) -> Result<String> {
+    let key = if word == STDIN { read_text(Path::new(STDIN))? } else { word.into() };
     ensure!(!key.trim().is_empty(), "the key is blank");
     ensure!(!key.trim().contains('\n'), "give one key, on one line");
-    let secret = Secret::new(secret.as_encoded_bytes());
-    Ok(secret.digest(key.as_bytes()).to_string())
+    Ok(key.trim_ascii().into())
 }

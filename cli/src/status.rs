@@ -1,45 +1,25 @@
 //! `tidegate status`: the status view as tables.
 
+use crate::listener::{Listener, parse_status};
 use crate::words::{duration, number, percent, printable};
 use crate::{STDIN, read_text};
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use comfy_table::{Table, presets};
-use std::time::Duration;
 use tidegate::runtime::status::{
-    ClientStatus, EndpointStatus, FleetStatus, LimiterStatus, Status, UpstreamStatus,
+    ClientStatus, EndpointStatus, FleetStatus, LimiterStatus, OrderStatus, UpstreamStatus,
 };
-use ureq::http::Uri;
-
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn show(url: &str) -> Result<String> {
-    let json = if url == STDIN { read_text(STDIN.as_ref())? } else { fetch(url)? };
-    let status: Status = serde_json::from_str(&json).context(
-        r#"that is not Tidegate's status view, which a filter with {"role": "status"} serves"#,
-    )?;
+    let status = match url {
+        STDIN => parse_status(&read_text(STDIN.as_ref())?)?,
+        url => Listener::new(url)?.status()?,
+    };
     let mut parts = vec![format!("Tidegate {}", printable(&status.version))];
     if status.limiters.is_empty() {
         parts.push("No limiter shares this status filter's vm_id.".into());
     }
     parts.extend(status.limiters.iter().flat_map(limiter));
     Ok(parts.join("\n\n"))
-}
-
-fn fetch(url: &str) -> Result<String> {
-    let scheme = if url.contains("://") { "" } else { "http://" };
-    // A URL's user, path and query can hold a secret, so errors give only its host and port.
-    let uri: Uri = format!("{scheme}{url}").parse().context("the URL is not valid")?;
-    // A password with a `/`, `?` or `#` in it would be taken for the port.
-    let misread = url.contains('@') && !uri.authority().is_some_and(|it| it.as_str().contains('@'))
-        || url.matches('@').count() > 1;
-    ensure!(!misread, "the URL is not valid: escape `@`, `/`, `?` and `#` in its password");
-    let port = uri.port_u16().map_or(String::new(), |port| format!(":{port}"));
-    let server = format!("{}{port}", uri.host().unwrap_or_default());
-    ensure!(uri.scheme_str() == Some("http"), "cannot read {server}: only http:// is spoken");
-    // The view is on loopback or behind a port-forward, where a web proxy cannot reach it.
-    let request = ureq::get(uri).config().proxy(None).timeout_global(Some(TIMEOUT)).build();
-    let text = request.call().and_then(|mut response| response.body_mut().read_to_string());
-    text.with_context(|| format!("cannot read {server}"))
 }
 
 fn limiter(limiter: &LimiterStatus) -> impl Iterator<Item = String> {
@@ -53,6 +33,7 @@ fn limiter(limiter: &LimiterStatus) -> impl Iterator<Item = String> {
     let parts = [
         Some(heading),
         limiter.fleet.as_ref().map(fleet),
+        orders(&limiter.orders),
         upstreams(&limiter.upstreams),
         unrelieved(&limiter.upstreams),
         changes(&limiter.upstreams),
@@ -78,13 +59,25 @@ fn fleet(fleet: &FleetStatus) -> String {
     printable(&text)
 }
 
+fn orders(orders: &[OrderStatus]) -> Option<String> {
+    let rows = orders.iter().map(|order| {
+        let what = match order.kind.as_str() {
+            "grant" => format!("grant of {} in {}", order.amount, order.limit),
+            "ceiling" => format!("ceiling of {}", per_second(order.amount)),
+            kind => kind.into(),
+        };
+        [what, or_dash(&order.digest), or_dash(&order.source), duration(order.ends_in)]
+    });
+    table(["ORDER", "CLIENT", "SOURCE", "ENDS IN"], rows)
+}
+
 fn upstreams(upstreams: &[UpstreamStatus]) -> Option<String> {
     let known = |value: Option<f64>, show: fn(f64) -> String| value.map_or("unknown".into(), show);
     let rows = upstreams.iter().map(|upstream| {
         let limit = upstream.in_flight_limit.map(f64::round);
         let limit = limit.map_or(String::new(), |limit| format!(" of {limit}"));
         [
-            cluster(&upstream.cluster),
+            or_dash(&upstream.cluster),
             upstream.state.clone(),
             ceiling(upstream.ceiling),
             format!("{}{limit}", upstream.in_flight),
@@ -111,7 +104,7 @@ fn upstreams(upstreams: &[UpstreamStatus]) -> Option<String> {
 
 fn unrelieved(upstreams: &[UpstreamStatus]) -> Option<String> {
     let lines = upstreams.iter().filter_map(|upstream| {
-        let (cluster, why) = (cluster(&upstream.cluster), upstream.unrelieved.as_ref()?);
+        let (cluster, why) = (or_dash(&upstream.cluster), upstream.unrelieved.as_ref()?);
         Some(printable(&format!(
             "Upstream {cluster} stays over a target, and nothing is held back: {why}."
         )))
@@ -123,7 +116,7 @@ fn endpoints(endpoints: &[EndpointStatus]) -> Option<String> {
     let rows = endpoints.iter().map(|endpoint| {
         [
             endpoint.template.clone(),
-            cluster(&endpoint.cluster),
+            or_dash(&endpoint.cluster),
             if endpoint.bounded { "yes" } else { "no" }.into(),
             number(endpoint.in_flight),
             per_second(endpoint.requests),
@@ -142,7 +135,7 @@ fn changes(upstreams: &[UpstreamStatus]) -> Option<String> {
     let rows = changes.into_iter().map(|(upstream, change)| {
         [
             format!("{} ago", duration(change.ago)),
-            cluster(&upstream.cluster),
+            or_dash(&upstream.cluster),
             ceiling(change.from),
             ceiling(change.to),
             change.reason.clone(),
@@ -165,7 +158,7 @@ fn clients(title: &str, clients: &[ClientStatus]) -> Option<String> {
     table([title, "SOURCE", "KEY", "IN FLIGHT", "REQUESTS", "REJECTED"], rows)
 }
 
-fn cluster(name: &str) -> String {
+fn or_dash(name: &str) -> String {
     match name {
         "" => "-".into(),
         name => name.into(),
@@ -181,7 +174,7 @@ fn ceiling(rate: Option<f64>) -> String {
 }
 
 /// None when there are no rows.
-fn table<const N: usize>(
+pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> Option<String> {

@@ -45,7 +45,7 @@ spec:
                         code:
                           local: {filename: /etc/tidegate/tidegate.wasm}
                         environment_variables:
-                          host_env_keys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD]
+                          host_env_keys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD, TIDEGATE_ADMIN_TOKEN]
                       configuration:
                         "@type": type.googleapis.com/google.protobuf.StringValue
                         value: '{"role": "status"}'

@@ -17,7 +17,7 @@ spec:
     failOpen: true
     # List the same variables in every Tidegate plugin: some Envoys give all of them those of the first.
     env:
-      hostKeys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD]
+      hostKeys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD, TIDEGATE_ADMIN_TOKEN]
     config:
       exempt_paths: [/healthz, /readyz, /grpc.health.v1.Health/Check]
       client:

@@ -44,7 +44,7 @@ static_resources:
                     local:
                       filename: dist/tidegate.wasm
                   environment_variables:
-                    host_env_keys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD]
+                    host_env_keys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD, TIDEGATE_ADMIN_TOKEN]
                 configuration:
                   "@type": type.googleapis.com/google.protobuf.StringValue
                   # Callers can invent x-client-id. Key on something you verify, such as a JWT claim.

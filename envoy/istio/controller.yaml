@@ -20,7 +20,7 @@ data:
               "code": {"local": {"filename": "/etc/tidegate/tidegate.wasm"}},
               "environment_variables": {
                 "key_values": {"TIDEGATE_ON_BAD_CONFIG": "serve"},
-                "host_env_keys": ["TIDEGATE_SECRET", "TIDEGATE_REDIS_USERNAME", "TIDEGATE_REDIS_PASSWORD"]
+                "host_env_keys": ["TIDEGATE_SECRET", "TIDEGATE_REDIS_USERNAME", "TIDEGATE_REDIS_PASSWORD", "TIDEGATE_ADMIN_TOKEN"]
               }
             },
             "configuration": {

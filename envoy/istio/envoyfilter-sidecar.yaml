@@ -28,7 +28,7 @@ spec:
               # List the same variables in every Tidegate plugin: some Envoys give all of them those of the first.
               environment_variables:
                 key_values: {TIDEGATE_ON_BAD_CONFIG: serve}
-                host_env_keys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD]
+                host_env_keys: [TIDEGATE_SECRET, TIDEGATE_REDIS_USERNAME, TIDEGATE_REDIS_PASSWORD, TIDEGATE_ADMIN_TOKEN]
             configuration:
               "@type": type.googleapis.com/google.protobuf.StringValue
               # The quota is for each client on each pod. upstream_stats needs patches/sidecar.yaml.

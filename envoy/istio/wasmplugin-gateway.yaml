@@ -18,6 +18,7 @@ spec:
     - {name: TIDEGATE_SECRET, valueFrom: HOST}
     - {name: TIDEGATE_REDIS_USERNAME, valueFrom: HOST}
     - {name: TIDEGATE_REDIS_PASSWORD, valueFrom: HOST}
+    - {name: TIDEGATE_ADMIN_TOKEN, valueFrom: HOST}
   pluginConfig:
     name: gateway
     exempt_paths: [/healthz, /readyz, /grpc.health.v1.Health/Check]

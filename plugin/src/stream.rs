@@ -119,15 +119,12 @@ impl Context for StatusView {}
 
 impl HttpContext for StatusView {
     fn on_http_request_headers(&mut self, _: usize, _: bool) -> Next {
-        let status = tidegate::runtime::status::collect(&envoy::host(), abi::now());
-        let mut body = serde_json::to_vec(&status).unwrap_or_default();
-        body.push(b'\n');
-        let headers = [
-            ("content-type", "application/json"),
-            ("cache-control", "no-store"),
-            ("x-content-type-options", "nosniff"),
-        ];
-        abi::send_response(200, "tidegate_status", &header_map::encode(&headers), &body, None);
+        let map = abi::headers(HeaderMap::Request);
+        let request = Headers(&header_map::decode(&map));
+        let (status, headers, body) =
+            tidegate::runtime::status::respond(&envoy::host(), request, abi::now());
+        let headers = header_map::encode(&headers);
+        abi::send_response(status, "tidegate_status", &headers, &body, None);
         Next::Pause
     }
 }

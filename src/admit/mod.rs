@@ -2,6 +2,7 @@
 
 pub mod decision;
 pub mod gate;
+pub mod orders;
 pub mod quota;
 pub mod reply;
 pub mod terms;

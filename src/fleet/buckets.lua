@@ -1,6 +1,6 @@
 -- Adds one replica's spending to the fleet's buckets. The layouts are those of ledger.rs.
--- KEYS: the replica's last sequence number, the list of debtors, then the buckets.
-local sequence, cursor, page, lag, memory, quick, at = struct.unpack('<dddddd', ARGV[1])
+-- KEYS: the replica's last sequence number, the list of debtors, the two keys of orders.lua, then the buckets.
+local sequence, cursor, page, lag, memory, quick, heard, at = struct.unpack('<ddddddd', ARGV[1])
 local time = redis.call('TIME')
 local micros = time[1] * 1e6 + time[2]
 local now = micros / 1e6
@@ -11,12 +11,24 @@ local lost = last < sequence - 1 or last == sequence + 0.5
 -- Written first: whatever fails later, the batch is not counted again.
 redis.call('SET', KEYS[1], math.max(lost and sequence + 0.5 or sequence, last), 'EX', 3600)
 
+-- A replica that has yet to hear of a reset must not bring the debt back.
+local was_reset = {}
+if (tonumber(redis.call('GET', KEYS[3])) or 0) > heard then
+  for _, entry in ipairs(redis.call('HVALS', KEYS[4])) do
+    local version, id, kind = struct.unpack('<dc12I4', entry)
+    was_reset[id] = was_reset[id] or kind == 3 and version > heard
+  end
+end
+
 ---@type string[]
 local reply = { '' }
 local listed_for = 0
-for index = 3, #KEYS do
+for index = 5, #KEYS do
   local id, rate, burst, most, spent, known
   id, rate, burst, most, spent, known, at = struct.unpack('<c12fdddd', ARGV[1], at)
+  if was_reset[id] then
+    spent, known = 0, -math.huge
+  end
   local owed, usage, old_rate, old_burst, aside, aside_rate = -math.huge, 0, rate, burst, 0, 1
   local stored = redis.call('GET', KEYS[index])
   if stored then
@@ -67,7 +79,7 @@ for index = 3, #KEYS do
       listed_for = math.max(listed_for, lasts + math.ceil(math.min(burst / rate, 1e9)))
     end
   end
-  reply[index - 1] = struct.pack('<dddd', owed, usage, rate, aside)
+  reply[index - 3] = struct.pack('<dddd', owed, usage, rate, aside)
 end
 
 if listed_for > 0 then

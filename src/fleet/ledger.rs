@@ -127,6 +127,20 @@ impl Ledger {
         }
     }
 
+    pub fn bucket_key(&self, client: u64, scope: u32) -> String {
+        format!("{}{client:016x}:{:08x}", self.prefix, u64::from(scope))
+    }
+
+    /// The keys of the version of an operator's orders, and of the orders.
+    pub fn order_keys(&self) -> [String; 2] {
+        ["orders:version", "orders"].map(|name| format!("{}{name}", self.prefix))
+    }
+
+    /// Drops all that is known of a bucket that was reset.
+    pub fn forget(&mut self, client: u64, scope: u32) {
+        self.accounts.remove(&Spend { client, scope, ..Spend::zeroed() }.bucket());
+    }
+
     pub fn backlog(&self) -> usize {
         self.soon.len() + self.later.len()
     }
@@ -198,7 +212,8 @@ impl Ledger {
         self.batches.push_back(Batch { id: self.last_batch, spends });
     }
 
-    pub fn send(&mut self, pipeline: &mut Pipeline, now: Seconds) {
+    /// `orders_heard` is the version of an operator's orders that this replica has followed.
+    pub fn send(&mut self, pipeline: &mut Pipeline, orders_heard: f64, now: Seconds) {
         if self.batches.is_empty() {
             let spends = self.take_spends(now);
             self.add_batch(spends, now);
@@ -214,17 +229,20 @@ impl Ledger {
         }
         let BatchId { sender, sequence, .. } = batch.id;
         let mut argument =
-            bytes_of(&[sequence, self.cursor, page as f64, LAG.0, MEMORY.0, QUICK.0]).to_vec();
+            bytes_of(&[sequence, self.cursor, page as f64, LAG.0, MEMORY.0, QUICK.0, orders_heard])
+                .to_vec();
         let prefix = &self.prefix;
         let mut keys = vec![format!("{prefix}sender:{sender:016x}"), format!("{prefix}debtors")];
-        for taken in &batch.spends {
+        let spends = batch.spends.clone();
+        keys.extend(self.order_keys());
+        for taken in &spends {
             let Spend { client, scope, .. } = *taken;
             let account = self
                 .accounts
                 .entry(taken.bucket())
                 .or_insert_with(|| Account::new(client, scope, now));
             argument.extend_from_slice(bytes_of(&account.line(taken, now)));
-            keys.push(format!("{prefix}{client:016x}:{:08x}", u64::from(scope)));
+            keys.push(self.bucket_key(client, scope));
         }
         pipeline.eval(include_str!("buckets.lua"), &keys, &argument);
     }

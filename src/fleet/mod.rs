@@ -3,6 +3,7 @@
 //! at a time, and no request waits for it.
 
 mod account;
+mod courier;
 mod handover;
 mod ledger;
 mod outbox;
@@ -24,7 +25,8 @@ use crate::config::{Config, Fleet};
 use crate::host::Call;
 use crate::store::{Key, Store};
 use crate::telemetry::Fault;
-use crate::units::{Seconds, seconds};
+use crate::units::{Seconds, Tokens, seconds};
+use courier::Courier;
 use handover::Handover;
 use ledger::Ledger;
 use roster::Roster;
@@ -48,6 +50,7 @@ pub struct Link {
     view: View,
     roster: Roster,
     ledger: Ledger,
+    courier: Courier,
     /// The token of the call under way.
     call: Option<u32>,
     sent: Seconds,
@@ -113,6 +116,7 @@ impl Link {
             view,
             roster: Roster::new(prefix.clone()),
             ledger: Ledger::new(prefix, sender),
+            courier: Courier::default(),
             call: None,
             sent: -Seconds::INFINITY,
             swept: Seconds::ZERO,
@@ -124,6 +128,7 @@ impl Link {
         for handover in Handover::collect(&self.store) {
             self.ledger.take_over(handover, now);
         }
+        let has_orders = self.courier.tick(&self.store, now);
         self.collect(now);
         if now - self.swept >= seconds(1.0) {
             self.swept = now;
@@ -133,12 +138,12 @@ impl Link {
         if self.call.is_some() && waited > self.fleet.timeout() + CALL_LOST {
             self.receive(&[], now);
         }
-        self.roster.divide(&self.fleet, &self.view, ceilings, now);
+        self.roster.divide(&self.fleet, &self.capped_view(now), ceilings, now);
         let working = self.view.failing == 0;
         if working {
             self.ledger.restore(&mut self.table, now);
         }
-        let behind = self.ledger.backlog() > 0 || self.ledger.is_restoring();
+        let behind = self.ledger.backlog() > 0 || self.ledger.is_restoring() || has_orders;
         let busy = self.roster.is_dividing() || working && behind;
         let due = waited >= if busy { PERIOD } else { IDLE_PERIOD };
         if self.call.is_none() && (due || working && self.ledger.is_behind()) {
@@ -147,9 +152,25 @@ impl Link {
         busy
     }
 
+    /// The view, with an operator's order for the cap if that is below the key in Redis.
+    fn capped_view(&self, now: Seconds) -> View {
+        let ordered = self.courier.orders.cap(now);
+        match ordered.filter(|(rate, _)| self.view.cap(now).is_none_or(|cap| *rate < cap)) {
+            Some((cap, cap_until)) => View { cap, cap_until, ..self.view },
+            None => self.view,
+        }
+    }
+
     fn collect(&mut self, now: Seconds) {
         let (replicas, mut dropped) = (self.view.replicas(&self.fleet).into(), 0);
         outbox::drain(&self.store, &mut |spend| {
+            if spend.burst == Tokens::ZERO {
+                self.ledger.enqueue(&spend, now);
+                return;
+            }
+            let Some(spend) = self.courier.vet(spend) else {
+                return;
+            };
             let Some(account) = self.ledger.enqueue(&spend, now) else {
                 dropped += 1;
                 return;
@@ -165,8 +186,9 @@ impl Link {
     fn send(&mut self, config: &Config, ceilings: &mut [impl Ceiling], now: Seconds) {
         let mut pipeline = self.login.clone();
         let mark = profile::secret_mark(&self.store);
-        self.roster.send(&mut pipeline, config, &self.view, mark, ceilings, now);
-        self.ledger.send(&mut pipeline, now);
+        self.roster.send(&mut pipeline, config, &self.capped_view(now), mark, ceilings, now);
+        self.ledger.send(&mut pipeline, self.courier.orders.fleet_version, now);
+        self.courier.send(&mut pipeline, &self.ledger, now);
         self.sent = now;
         self.call = self.store.host.call(&Call {
             cluster: self.fleet.cluster.clone(),
@@ -198,7 +220,10 @@ impl Link {
         let ledger = replies
             .next()
             .and_then(|reply| self.ledger.receive(reply, &mut self.table, self.sent, now));
-        let problem = roster.and(ledger).err();
+        let orders = replies.next().and_then(|reply| {
+            self.courier.receive(reply, &self.store, (&mut self.ledger, &mut self.table), now)
+        });
+        let problem = roster.and(ledger).and(orders).err();
         if problem.is_some() && self.view.failing == 0 {
             let replicas = self.view.replicas(&self.fleet).into();
             self.ledger.publish_shares(&mut self.table, replicas, now);
@@ -226,6 +251,7 @@ impl Link {
         }
         view.backlog = self.ledger.backlog() as u32;
         view.failing = problem.is_some().into();
+        let view = self.capped_view(now);
         view.write(&self.store);
         host.add(
             telemetry.counter(if problem.is_some() {

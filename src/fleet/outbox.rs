@@ -120,6 +120,13 @@ impl Reporter {
         }
     }
 
+    /// Has the bucket's debt fetched, with no word on its terms.
+    pub fn ask(&mut self, client: ClientId, scope: u32) {
+        if self.spends.len() < CAPACITY {
+            self.spends.push(Spend { client, scope, ..Spend::zeroed() });
+        }
+    }
+
     /// Says whether anything is left to hand over.
     pub fn tick(&mut self) -> bool {
         if let Some(sizes) = self.unpublished.take() {

@@ -19,7 +19,7 @@ const CAP_BURST: Seconds = seconds(0.25);
 pub struct Portion {
     /// `None` outside a fleet.
     pub share: Option<f64>,
-    /// The operator's cap on the whole fleet.
+    /// The operator's cap on the whole fleet, or on this proxy if it is in none.
     pub cap: Option<TokenRate>,
     /// Tokens per second that reach this replica's ceiling, and the rate that it allows.
     pub demand: TokenRate,
@@ -67,7 +67,7 @@ impl Portion {
     }
 
     pub fn apply_cap(&self, limits: &mut Limits) {
-        if let Some(rate) = self.cap.zip(self.share).map(|(cap, share)| cap * share) {
+        if let Some(rate) = self.cap.map(|cap| cap * self.share.unwrap_or(1.0)) {
             limits.rate = limits.rate.min(rate);
             limits.burst = limits.burst.min((rate * CAP_BURST).max(tokens(1.0)));
         }

@@ -72,7 +72,15 @@ fn no_reply_however_strange_stops_the_limiter() {
         for _ in 0..4 {
             proxy.admits(ANN);
             proxy.run(0.5);
-            answer(&proxy, &[strange_reply(&mut random), strange_reply(&mut random)].concat());
+            answer(
+                &proxy,
+                &[
+                    strange_reply(&mut random),
+                    strange_reply(&mut random),
+                    strange_reply(&mut random),
+                ]
+                .concat(),
+            );
         }
         proxy.run(0.5);
         let ceiling = proxy.upstream().ceiling.unwrap();

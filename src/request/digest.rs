@@ -15,6 +15,15 @@ impl Secret {
         Self(sip::SipHasher13::new_with_key(&key.as_bytes()))
     }
 
+    /// What makes the same digests, and does not reveal the secret's text.
+    pub fn key(&self) -> [u64; 2] {
+        self.0.keys().into()
+    }
+
+    pub fn from_key([first, second]: [u64; 2]) -> Self {
+        Self(sip::SipHasher13::new_with_keys(first, second))
+    }
+
     pub fn digest(&self, key: &[u8]) -> Digest {
         Digest(self.0.hash(key.trim_ascii()))
     }

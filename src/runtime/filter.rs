@@ -111,15 +111,22 @@ impl Filter {
 
 /// The secret that keys are digested with: the operator's, or else one made for this process.
 fn secret(host: &Rc<dyn Host>, config: &Config) -> Result<Secret, ConfigError> {
-    let given = host.env(SECRET_VARIABLE).filter(|secret| !secret.trim_ascii().is_empty());
-    match (given, config.needs_secret()) {
-        (Some(secret), _) => Ok(Secret::new(&secret)),
-        (None, None) => Ok(process_secret(&Store::process_wide(host.clone()))),
+    match (given_secret(host), config.needs_secret()) {
+        (Some(_), _) | (None, None) => Ok(secret_of_vm(host)),
         (None, Some(field)) => {
             let place = "in the VM's environment, in every plugin with this vm_id";
             Err(ConfigError::new(field, format!("needs {SECRET_VARIABLE} {place}")))
         }
     }
+}
+
+fn given_secret(host: &Rc<dyn Host>) -> Option<Secret> {
+    let given = host.env(SECRET_VARIABLE).filter(|secret| !secret.trim_ascii().is_empty());
+    given.map(|secret| Secret::new(&secret))
+}
+
+pub(super) fn secret_of_vm(host: &Rc<dyn Host>) -> Secret {
+    given_secret(host).unwrap_or_else(|| process_secret(&Store::process_wide(host.clone())))
 }
 
 /// The first root to ask makes the secret; all others read it.

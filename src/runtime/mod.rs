@@ -7,6 +7,7 @@ pub mod filter;
 pub(crate) mod gate_list;
 pub mod limiter;
 mod naming;
+pub mod operator;
 pub mod refused_config;
 pub(crate) mod registry;
 pub mod service;

@@ -60,6 +60,7 @@ pub fn sweep(host: &Rc<dyn Host>, now: Seconds) {
         }
         freed += 1;
         Table::erase(&limiter);
+        crate::admit::orders::erase(&limiter);
         crate::fleet::erase(&limiter);
         PublicConfig::write_text(&limiter, b"");
         registry.remove_name(&LIMITERS, &limiter.telemetry.name);

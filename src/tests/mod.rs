@@ -7,6 +7,7 @@ mod fairness;
 mod layers;
 mod layout;
 mod lost_workers;
+mod orders;
 mod plans;
 mod prepaid;
 mod public_config;

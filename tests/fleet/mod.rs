@@ -5,6 +5,7 @@ mod ceilings;
 mod cluster;
 mod envoys;
 mod mixed;
+mod orders;
 mod outages;
 mod quotas;
 mod recovery;

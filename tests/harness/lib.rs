@@ -2,6 +2,7 @@
 //! talks to it, whether it came from a [`Setup`], joined a [`fleet`] or was given [`istio`] manifests.
 
 mod call;
+mod command;
 pub mod fleet;
 mod flow;
 pub mod istio;
@@ -13,6 +14,7 @@ pub mod xds;
 
 pub use anyhow::Result;
 pub use call::{Call, KEY, by, nobody};
+pub use command::{TOKEN, assert_says, with_token};
 pub use flow::Tally;
 pub use limiter::Limiter;
 pub use proxy::{Proxy, Setup, filter};

@@ -1,6 +1,7 @@
 //! A client's quota: token buckets charged all or nothing, and a cap on requests in flight.
 
 mod debts;
+mod operator;
 mod sizes;
 mod slot;
 mod table;
@@ -8,6 +9,7 @@ mod table;
 mod tests;
 
 pub use debts::{Debt, Walk};
+pub use operator::Grant;
 pub use sizes::Sizes;
 pub use slot::Client;
 pub use table::Table;
@@ -167,6 +169,8 @@ pub struct Quota {
     in_fleet: bool,
     /// Whether the buckets last read had been stored under other terms.
     terms_changed: bool,
+    /// The buckets that grants stand in for, each with its place in `windows`.
+    covered: Vec<(usize, Window)>,
 }
 
 impl Quota {

@@ -40,7 +40,10 @@ pub struct Clients {
     /// The fingerprints of the sources that have an override.
     overridden: HashSet<u64>,
     /// Whether any plan or override blocks.
-    pub can_block: bool,
+    can_block: bool,
+    /// The clients that an operator has blocked, and the fingerprints of their sources.
+    blocked: HashSet<u64>,
+    blocked_sources: HashSet<u64>,
 }
 
 impl Clients {
@@ -74,7 +77,30 @@ impl Clients {
             }
         }
         let can_block = config.client_terms().any(|terms| terms.blocks());
-        Self { config, secret, plan_sources, plans, overrides, overridden, can_block }
+        let (blocked, blocked_sources) = Default::default();
+        Self {
+            config,
+            secret,
+            plan_sources,
+            plans,
+            overrides,
+            overridden,
+            can_block,
+            blocked,
+            blocked_sources,
+        }
+    }
+
+    pub fn can_block(&self) -> bool {
+        self.can_block || !self.blocked.is_empty()
+    }
+
+    pub fn block(&mut self, clients: &mut dyn Iterator<Item = (ClientId, u64)>) {
+        (self.blocked, self.blocked_sources) = clients.unzip();
+    }
+
+    pub fn override_by_id(&self, id: ClientId) -> Option<Terms<'_>> {
+        Some(self.config.overrides.get(look_up(&self.overrides, id, true)?)?.terms())
     }
 
     /// `None` if none of `sources` has a value.
@@ -102,7 +128,11 @@ impl Clients {
         // A server may believe a part of a value, or a source that is tried later. Either counts
         // only if an override holds it back, since it may well be something that clients share.
         let mut ambiguous = too_many_plans || keys.values.len() > MAX_VALUES;
-        let has_overrides = |source: &&Source| self.overridden.contains(&source.fingerprint);
+        let has_overrides = |source: &&Source| {
+            [&self.overridden, &self.blocked_sources]
+                .iter()
+                .any(|it| it.contains(&source.fingerprint))
+        };
         if !keys.parts.is_empty() && has_overrides(&source) {
             self.add_overridden(&mut named, source, &keys.parts, &plans, false);
         }
@@ -154,6 +184,9 @@ impl Clients {
     }
 
     fn override_of(&self, source: &Source, id: ClientId, key: &Key) -> Option<Terms<'_>> {
+        if self.blocked.contains(&id) {
+            return Some(Terms { burst: Some(0), ..Terms::default() });
+        }
         let as_sent = || Some(self.secret.digest(key.as_sent?).client(source.fingerprint));
         let index = look_up(&self.overrides, id, key.rounded)
             .or_else(|| look_up(&self.overrides, as_sent()?, false))?;

@@ -4,8 +4,11 @@
 //! them: so nothing that a client adds to a request improves its terms.
 
 mod clients;
+mod lookup;
 #[cfg(test)]
 mod tests;
+
+pub use lookup::Standing;
 
 use super::decision::Reason;
 use crate::admit::quota::Quota;
@@ -218,7 +221,7 @@ impl Classifier {
             identity.ambiguous || identity.named.iter().any(|named| named.terms.blocks())
         };
         let blocked_elsewhere = !rule_sources.is_empty()
-            && self.clients.can_block
+            && self.clients.can_block()
             && self.clients.identify(&self.keys, request).is_some_and(|found| is_blocked(&found));
 
         let keyless = |source: &Source| {

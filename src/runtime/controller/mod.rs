@@ -7,6 +7,7 @@ mod signals;
 
 use super::election::{Leadership, PublicConfig};
 use super::gate_list;
+use crate::admit::orders::{Desk, Orders};
 use crate::config::{Config, Per, Policy};
 use crate::fleet::{Ceiling, Link, Portion};
 use crate::measure::heavy;
@@ -40,6 +41,8 @@ struct Term {
     stats: StatsReader,
     stats_failing: bool,
     fleet: Option<Link>,
+    /// Followed only outside a fleet, where no link does.
+    orders: Orders,
     last_upkeep: Seconds,
 }
 
@@ -73,6 +76,7 @@ impl Controller {
         term.wake(&self.store, &mandate.woken_gates, now);
         let syncing =
             term.fleet.as_mut().is_some_and(|fleet| fleet.tick(config, &mut term.governors, now));
+        term.follow_cap(&self.store, now);
         term.step(&self.store, config, now);
         let busy = syncing || term.governors.iter().any(|governor| governor.is_watched(now));
         if now - term.last_upkeep >= UPKEEP_PERIOD {
@@ -145,6 +149,19 @@ impl Term {
             if self.fleet.is_none() {
                 governor.portion = Portion::default();
             }
+        }
+    }
+
+    /// Passes an operator's cap on to the governors. In a fleet the link does, with their shares.
+    fn follow_cap(&mut self, store: &Store, now: Seconds) {
+        if self.fleet.is_some() {
+            return;
+        }
+        self.orders.follow(store, &Desk::read(store));
+        let cap = self.orders.cap(now).map(|(rate, _)| rate);
+        for governor in self.governors.iter_mut().filter(|it| it.portion.cap != cap) {
+            governor.portion.cap = cap;
+            governor.wake();
         }
     }
 

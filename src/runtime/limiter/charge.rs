@@ -86,7 +86,7 @@ impl Charge {
         charge
     }
 
-    fn accounts(&mut self) -> impl Iterator<Item = &mut Account> {
+    pub fn accounts(&mut self) -> impl Iterator<Item = &mut Account> {
         [&mut self.account].into_iter().chain(&mut self.others)
     }
 

@@ -1,6 +1,7 @@
 //! Deciding on a request: when it comes, and again if it had to wait.
 
 use super::charge::{Charge, share_holder};
+use super::orders::with_grants;
 use super::{Action, Decision, Limiter, Reason, Ruling, Stage, Stream, StreamId, shares};
 use crate::admit::gate::CEILING;
 use crate::admit::gate::fair::Applicant;
@@ -80,8 +81,10 @@ impl Limiter {
 
         // Its client's quota, and then the upstream's gate.
         let (table, mut tags) = (&mut self.table, Tags::default());
-        let charged = charge.make(table, now, holder, &mut |client| {
-            tags = shares::visit(client, gate, &mut ticket, now)
+        let charged = with_grants(&self.orders, &mut charge, now, &mut |charge| {
+            charge.make(table, now, holder, &mut |client| {
+                tags = shares::visit(client, gate, &mut ticket, now)
+            })
         });
         let entry = charged.and_then(|()| {
             gate.enter(ticket, tags, now).ok_or(Refusal::briefly(Reason::Contention))
@@ -170,6 +173,7 @@ impl Limiter {
             stream.billed = if queue == CEILING { Seconds::ZERO } else { ticket.profile.usual };
         }
         stream.charge.report(self.fleet.as_mut(), None, now);
+        stream.charge.uncover(true);
         stream.stage = Stage::Sent;
         // Only the second leg of an internal redirect is free, and its first has been counted.
         let action = match stream.charge.cost == Tokens::ZERO {
@@ -184,6 +188,7 @@ impl Limiter {
     fn undo(&mut self, stream: &mut Stream, refusal: Refusal, now: Seconds) {
         stream.charges().for_each(|charge| charge.refund(&mut self.table, now));
         stream.charge.report(self.fleet.as_mut(), Some(refusal), now);
+        stream.charge.uncover(true);
     }
 
     fn count(&mut self, rule: Option<usize>, ruling: Ruling) {

@@ -4,6 +4,7 @@ mod charge;
 mod decide;
 mod follow;
 mod gates;
+mod orders;
 mod shares;
 
 pub use crate::admit::decision::{Decision, Reason, Ruling};
@@ -13,6 +14,7 @@ pub use crate::measure::flights::StreamId;
 
 use crate::admit::decision::Counters;
 use crate::admit::gate::queue::Ticket;
+use crate::admit::orders::Orders;
 use crate::admit::quota::{self, Table};
 use crate::admit::terms::Classifier;
 use crate::config::Config;
@@ -77,6 +79,10 @@ impl Stream {
 pub struct Limiter {
     store: Store,
     classifier: Classifier,
+    secret: Secret,
+    orders: Orders,
+    /// When the next block ends.
+    blocks_change: Seconds,
     table: Table,
     gates: Gates,
     endpoints: Endpoints,
@@ -95,8 +101,11 @@ pub struct Limiter {
 
 impl Limiter {
     pub fn new(store: &Store, config: Rc<Config>, secret: Secret, now: Seconds) -> Self {
-        Self {
+        let mut limiter = Self {
             store: store.clone(),
+            secret,
+            orders: Orders::default(),
+            blocks_change: Seconds::INFINITY,
             table: Table::new(store, &config),
             gates: Gates::new(store, config.clone()),
             endpoints: Endpoints::new(store),
@@ -111,13 +120,16 @@ impl Limiter {
             jitter: store.host.random() as f64 / u64::MAX as f64,
             epoch: quota::epoch(now),
             flushed: now,
-        }
+        };
+        limiter.follow_orders(now);
+        limiter
     }
 
     /// Reports to the gates. Adds those that the controller should watch to `woken`, and says
     /// whether there is still something to report.
     pub fn tick(&mut self, woken: &mut Vec<u64>, now: Seconds) -> bool {
         self.counters.flush(&self.store);
+        self.serve_operator(now);
         if quota::epoch(now) != self.epoch {
             self.epoch = quota::epoch(now);
             let charges = self.streams.values_mut().flat_map(Stream::charges);

@@ -1,11 +1,14 @@
 //! The status view: who is throttled, and why the ceiling moved.
 
+mod listener;
 mod view;
 
+pub use listener::respond;
 pub use view::*;
 
 use crate::admit::gate::Gate;
 use crate::admit::gate::limits::Published;
+use crate::admit::orders::{self, Order};
 use crate::config::Fleet;
 use crate::fleet::View;
 use crate::host::Host;
@@ -59,10 +62,12 @@ fn limiter(store: &Store, name: String, now: Seconds) -> Option<LimiterStatus> {
     };
     let config = PublicConfig::read(store).unwrap_or_default().config;
     let gates = gate_list::read(store);
+    let orders = orders::read(store).first;
     Some(LimiterStatus {
+        orders: orders.iter().filter_map(|it| order(it, now)).collect(),
         name,
         shadow: config.shadow,
-        fleet: config.fleet.as_ref().map(|config| fleet(store, config, now)),
+        fleet: config.fleet.as_ref().map(|config| fleet(store, config, &orders, now)),
         controller: ControllerStatus {
             run_by: if lease.is_service() { "service" } else { "filter" }.into(),
             age: ago(lease.renewed, now),
@@ -74,7 +79,21 @@ fn limiter(store: &Store, name: String, now: Seconds) -> Option<LimiterStatus> {
     })
 }
 
-fn fleet(store: &Store, config: &Fleet, now: Seconds) -> FleetStatus {
+fn order(order: &Order, now: Seconds) -> Option<OrderStatus> {
+    let digest = Digest(order.digest).to_string();
+    let (kind, digest) = match order.subject.kind {
+        _ if now >= order.until => return None,
+        Order::BLOCK => ("block", digest),
+        Order::GRANT => ("grant", digest),
+        Order::CEILING => ("ceiling", String::new()),
+        _ => return None,
+    };
+    let ([source, limit], ends_in) = (order.label(), ago(now, order.until));
+    Some(OrderStatus { kind: kind.into(), source, digest, limit, amount: order.amount, ends_in })
+}
+
+fn fleet(store: &Store, config: &Fleet, orders: &[Order], now: Seconds) -> FleetStatus {
+    let unsent = |order: &&Order| order.delivery != Order::DELIVERED && now < order.kept_until;
     let view = View::read(store, &View::key(store));
     FleetStatus {
         connected: view.is_connected(),
@@ -83,6 +102,7 @@ fn fleet(store: &Store, config: &Fleet, now: Seconds) -> FleetStatus {
         replicas: view.replicas(config),
         cap: view.cap(now).map(|cap| cap.0),
         backlog: view.backlog,
+        unsent_orders: orders.iter().filter(unsent).count() as u32,
     }
 }
 

@@ -21,6 +21,22 @@ pub struct LimiterStatus {
     pub most_rejected: Vec<ClientStatus>,
     #[serde(default)]
     pub endpoints: Vec<EndpointStatus>,
+    /// An operator's blocks, grants and cap that are in force.
+    #[serde(default)]
+    pub orders: Vec<OrderStatus>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct OrderStatus {
+    /// `block`, `grant` or `ceiling`.
+    pub kind: String,
+    /// These three are empty where the kind has none.
+    pub source: String,
+    pub digest: String,
+    pub limit: String,
+    /// A grant's tokens, or the cap's rate.
+    pub amount: f64,
+    pub ends_in: f64,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -43,6 +59,9 @@ pub struct FleetStatus {
     pub cap: Option<f64>,
     /// Buckets waiting to be synced.
     pub backlog: u32,
+    /// An operator's orders that Redis does not have yet.
+    #[serde(default)]
+    pub unsent_orders: u32,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -1,0 +1,77 @@
+//! An operator's orders in one proxy. tests/ runs the commands against real ones.
+
+use crate::admit::orders::MAX_ORDERS;
+use crate::host::Host;
+use crate::request::digest::Secret;
+use crate::runtime::operator::{self, Answer, Command, TOKEN_VARIABLE};
+use crate::testing::{ANN, BOB, ID, Proxy, test};
+use serde_json::json;
+use std::rc::Rc;
+
+fn proxy() -> Proxy {
+    let mut proxy = Proxy::default();
+    for name in [TOKEN_VARIABLE, "TIDEGATE_SECRET"] {
+        proxy.host.env.borrow_mut().insert(name.into(), b"secret".into());
+    }
+    proxy.configure(2, json!({"client": {"rate": "1/day", "burst": 3}}));
+    proxy.run(1.0);
+    proxy
+}
+
+fn send(proxy: &Proxy, text: &[u8]) -> (u16, Vec<u8>) {
+    operator::respond(&(proxy.host.clone() as Rc<dyn Host>), text, b"Bearer secret", proxy.time())
+}
+
+/// Returns the error, if any.
+fn order(proxy: &Proxy, action: &str, key: &str, amount: f64, lasts: f64) -> Option<String> {
+    let text = serde_json::to_vec(&Command {
+        id: proxy.host.random(),
+        action: action.into(),
+        limiter: "api".into(),
+        source: format!("header:{ID}"),
+        digest: Secret::new(b"secret").digest(key.as_bytes()).0,
+        limit: String::new(),
+        amount,
+        lasts,
+    });
+    let text = text.unwrap();
+    assert_eq!([send(proxy, &text).0, send(proxy, &text).0], [202, 202]);
+    proxy.run(0.95);
+    serde_json::from_slice::<Answer>(&send(proxy, &text).1).unwrap().error
+}
+
+#[test]
+fn a_block_reaches_idle_workers_within_a_second_and_outlasts_a_config_update() {
+    let mut proxy = proxy();
+    assert_eq!(order(&proxy, "block", "ann", 0.0, 60.0), None);
+    assert_eq!([proxy.burst(4, ANN), proxy.burst(4, BOB)], [0, 3]);
+    proxy.update(json!({"client": {"rate": "1/day", "burst": 5}}));
+    assert_eq!(proxy.burst(4, ANN), 0);
+    proxy.run(60.0);
+    assert_eq!(proxy.burst(9, ANN), 5);
+}
+
+#[test]
+fn each_grant_is_worth_its_tokens_once_and_only_while_it_lasts() {
+    let proxy = proxy();
+    for (own, spent) in [(3, 4), (0, 4), (0, 1)] {
+        assert_eq!(order(&proxy, "grant", "ann", 4.0, 60.0), None);
+        assert_eq!(proxy.burst(if spent == 4 { 20 } else { spent }, ANN), own + spent);
+        proxy.run(61.0);
+        assert_eq!(proxy.burst(9, ANN), 0);
+    }
+}
+
+#[test]
+fn orders_and_commands_are_bounded() {
+    let proxy = proxy();
+    for key in 0..MAX_ORDERS {
+        assert_eq!(order(&proxy, "block", &key.to_string(), 0.0, 86_400.0), None);
+    }
+    assert!(order(&proxy, "block", "ann", 0.0, 60.0).unwrap().contains("limit of 1000"));
+    assert!(proxy.admits(ANN));
+    assert_eq!(order(&proxy, "block", "7", 0.0, 0.0), None);
+    assert_eq!(order(&proxy, "block", "ann", 0.0, 60.0), None);
+    assert!(!proxy.admits(ANN));
+    assert_eq!([send(&proxy, &[b' '; 2049]).0, send(&proxy, &[b'['; 2048]).0], [431, 400]);
+}

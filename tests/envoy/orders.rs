@@ -1,0 +1,108 @@
+//! `tidegate client` and `tidegate ceiling` against one proxy.
+
+use tidegate_tests::*;
+
+async fn start(config: Value) -> Result<(Proxy, Limiter)> {
+    let setup = Setup::viewed_by(with_token(Plugin::tidegate(json!({"role": "status"}))))?;
+    let filter = with_token(Plugin::tidegate(config)).name("api").filter();
+    let proxy = setup.chain("api", [filter]).workers(2).start().await?;
+    let api = proxy.limiter("api").await?;
+    api.is_run_by("filter").await?;
+    Ok((proxy, api))
+}
+
+#[tokio::test]
+async fn a_client_is_shown_reset_granted_and_blocked() -> Result<()> {
+    let terms = json!({"pro": {"rate": "2/day", "burst": 5}});
+    let plans = json!({"plans": {"from": [{"header": "x-plan"}], "terms": terms}});
+    let (proxy, api) = start(merge(allowing(3), plans)).await?;
+    let ann = by("key-of-ann").with("x-plan", "pro");
+    assert_eq!(api.spend(&ann).await?, 5);
+    let shown = api.command("client show URL key-of-ann").await?;
+    assert_says(&shown, &["Plan: pro.", "default 0 of 5 - 2/day 2days 11h"]);
+
+    assert_says(api.command("client reset URL key-of-ann").await?, &["changed one proxy"]);
+    assert_eq!(api.spend(&ann).await?, 5);
+
+    api.command("client grant URL key-of-ann 4").await?;
+    let told = api.send(&ann).await?;
+    assert_says(format!("{told:?}"), &["r=3"]);
+    api.command("client grant URL key-of-ann 2").await?;
+    assert_says(api.command("client show URL key-of-ann").await?, &["Granted 6", "0 of 5 5"]);
+    api.allows([(ann.clone(), 5), (by("bob"), 3)]).await?;
+
+    let digest = shown.split(' ').nth(1).unwrap();
+    api.command("client reset URL key-of-ann").await?;
+    api.command(&format!("client block URL {digest}")).await?;
+    assert_eq!(api.race(20, |_| ann.clone()).await?, 0);
+    assert_eq!(api.code(&by("eve").with(KEY, "key-of-ann")).await?, 429);
+    let orders = api.status().await?.orders;
+    let listed = Vec::from_iter(orders.iter().map(|it| (it.kind.as_str(), it.digest.as_str())));
+    assert_eq!(listed, [("grant", digest), ("block", digest)]);
+    api.command("client unblock URL key-of-ann").await?;
+    assert_eq!(api.spend(&ann).await?, 5);
+
+    assert_eq!(proxy.lines("an operator").len(), 6);
+    assert_eq!(proxy.lines("key-of-ann"), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn orders_end_and_name_one_source_and_one_limit() -> Result<()> {
+    let key = json!([{"header": KEY}, {"address": {"ipv4_prefix": 24}}]);
+    let client = json!({"key": key, "rate": "1/day", "burst": 2, "windows": ["9/day"]});
+    let (_proxy, api) = start(json!({"client": client})).await?;
+    let refused = async |words| api.command(words).await.unwrap_err();
+    assert_says(refused("client block URL ann").await, &["--source: address, header:x-client-id"]);
+    let grant = "client grant URL ann 3 --source X-Client-Id";
+    assert_says(refused(grant).await, &["--limit: default, default-86400s"]);
+    assert_says(refused("client block URL ::1 --source address --for 1y").await, &["31 days"]);
+
+    // A key may look like a digest.
+    let hex = by("0123456789abcdef");
+    assert_eq!(api.spend(&hex).await?, 2);
+    api.command("client reset URL 0123456789abcdef --source x-client-id").await?;
+    assert_eq!(api.spend(&hex).await?, 2);
+
+    api.command(&format!("{grant} --limit default --for 1s")).await?;
+    api.command("client block URL 127.0.0.7 --source address --for 4s").await?;
+    api.allows([(nobody(), 0), (by("bob"), 0)]).await?;
+    until("the block's end", async || api.code(&nobody()).await, |code| *code == 200).await?;
+    assert_eq!(api.spend(&by("ann")).await?, 2);
+    assert!(api.status().await?.orders.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_ceiling_is_capped_and_freed() -> Result<()> {
+    let (_proxy, api) = start(keyed(json!({}))).await?;
+    let flood = async || api.race(80, |index| by(index.to_string())).await;
+    assert_eq!(flood().await?, 80);
+    assert_says(api.command("ceiling URL 60/min --for 10m").await?, &["1/s for 10m", "one proxy"]);
+    until("the cap", flood, |admitted| *admitted < 20).await?;
+    api.command("ceiling URL none").await?;
+    until("no cap", flood, |admitted| *admitted == 80).await.map(drop)
+}
+
+#[tokio::test]
+async fn nothing_changes_without_the_token() -> Result<()> {
+    let (_proxy, api) = start(allowing(2)).await?;
+    let open = Setup::new()?.limiter("api", allowing(2)).start().await?;
+    let read_only = open.limiter("api").await?;
+    read_only.is_run_by("filter").await?;
+    for (limiter, token, why) in [
+        (&api, "", "is missing"),
+        (&api, &TOKEN[1..], "is not the proxy's"),
+        (&read_only, "", "read-only"),
+        (&read_only, TOKEN, "read-only"),
+    ] {
+        for words in ["client block URL ann", "client block URL 0123456789abcdef", "ceiling URL 1"]
+        {
+            assert_says(limiter.command_with(token, words).await.unwrap_err(), &[why]);
+        }
+        assert!(limiter.status().await?.orders.is_empty());
+    }
+    assert_says(read_only.command("client show URL 0123456789abcdef").await?, &["2 of 2"]);
+    assert_eq!(api.spend(&by("ann")).await? + read_only.spend(&by("ann")).await?, 4);
+    Ok(())
+}
