@@ -89,6 +89,8 @@ impl HttpContext for Limited {
             let tail =
                 abi::buffer_part(Buffer::ResponseBody, size.saturating_sub(TAIL_BYTES)..size);
             limiter.body(self.id, &tail, complete, abi::now());
+        } else if complete && limiter.follows(self.id) {
+            limiter.body(self.id, &[], complete, abi::now());
         }
         Next::Continue
     }

@@ -202,16 +202,27 @@ impl Flights {
                 // How long a client took to send, or to give up sending, is not the upstream's time.
                 Stage::Uploading if ending != Ending::Failed => {}
                 Stage::Streaming => self.seen.record(flight.sample(Span::Stream, ending, now)),
-                Stage::Answered(at) => self.seen.record(flight.sample(Span::Answer, ending, at)),
+                Stage::Answered(at) => {
+                    let ending = if flight.judged { Ending::Served } else { ending };
+                    self.seen.record(flight.sample(Span::Answer, ending, at));
+                }
                 _ => self.seen.record(flight.sample(Span::Answer, ending, now)),
             }
             if !flight.judged && (flight.stage != Stage::Uploading || ending != Ending::Abandoned) {
                 self.judge(&mut flight, ending, now);
             }
             let due = flight.start + flight.profile.long;
+            let has_answered = matches!(flight.stage, Stage::Answered(_) | Stage::Streaming);
             until = match ending {
-                _ if flight.stage == Stage::Streaming => now,
-                Ending::Served | Ending::Declined => now,
+                Ending::Served => now,
+                _ if has_answered
+                    && flight.profile.streams_count == 0
+                    && ending != Ending::Failed =>
+                {
+                    now
+                }
+                Ending::Declined if !has_answered => now,
+                Ending::Declined => due,
                 Ending::TimedOut | Ending::Abandoned if now > due => now + flight.profile.usual,
                 Ending::TimedOut | Ending::Abandoned => due,
                 // Or one place would let through any number of requests that fail at once.

@@ -236,6 +236,7 @@ impl Proxy {
     /// Responds, and ends the request.
     pub fn answer(&self, sent: &Sent, fields: Fields) -> HeaderList {
         let added = self.respond(sent, fields);
+        self.trailers(sent, &[]);
         self.hang_up(sent);
         added
     }

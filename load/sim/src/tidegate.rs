@@ -112,6 +112,8 @@ impl Proxy for Tidegate {
         let open = &self.open[&stream];
         if open.grpc && status == 200 {
             self.proxy.trailers(&open.sent, &[grpc_status(status)]);
+        } else {
+            self.proxy.trailers(&open.sent, &[]);
         }
         self.close(stream);
     }

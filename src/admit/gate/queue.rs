@@ -11,6 +11,12 @@ use crate::units::{Requests, Seconds, Tokens, requests};
 /// The request bodies that one worker holds for one queue, in bytes.
 const MAX_HELD_BYTES: u64 = 32 << 20;
 
+/// A client is light or heavy by the part of the allowance that it owes.
+const LIGHT: f64 = 0.2;
+const HEAVY: f64 = 0.5;
+/// A light client may go over the bound by this share, so that it is not kept waiting while others'
+/// long requests drain. That is so only once overload is shown: until then, everyone seems light.
+const HEADROOM: f64 = 0.4;
 /// Once overload is shown, a client over its share waits only this part of the time. It will soon
 /// send another request, and those that are let in keep their latency.
 const HURRIED: f64 = 0.35;
@@ -95,9 +101,10 @@ impl Ticket {
         }
     }
 
-    fn is_over_share(&self, clocks: &mut Clocks) -> bool {
+    /// Whether its client owes more than this part of the allowance.
+    fn owes(&self, part: f64, clocks: &mut Clocks) -> bool {
         let clock = clocks.of(self.applicant.priority);
-        clock.effective(self.familiarity, self.tag) - clock.time > clock.allowance() / 2.0
+        clock.effective(self.familiarity, self.tag) - clock.time > clock.allowance() * part
     }
 
     /// Its rank once its client's other requests have been served.
@@ -186,7 +193,12 @@ impl Queue {
         let (ahead, own) = (requests(ahead.sum()), requests(in_flight.into()));
         let cost = self.tickets.get(best)?.cost;
         let load = gate.in_flight(rules.index) + own + requests(1.0);
-        if gate.room(rules.index, rules.bound()) - own > ahead
+        let is_light = !self.tickets.get(best)?.owes(LIGHT, clocks);
+        let headroom = rules
+            .bound()
+            .filter(|it| is_light && it.refuses != 0)
+            .map_or(Requests::ZERO, |it| requests((it.limit.0 * HEADROOM).floor()));
+        if gate.room(rules.index, rules.bound()) + headroom - own > ahead
             && gate.head.bucket.holds(cost * (ahead.0 + 1.0), rules.limits)
         {
             // While others wait the bound is full on average, whatever it is at this instant.
@@ -205,7 +217,7 @@ impl Queue {
             && others().all(|part| part.worst <= last_rank)
             || held.sum::<u64>() > MAX_HELD_BYTES;
         let expired = self.tickets.iter().position(|ticket| {
-            let hurried = beyond == Some(Verdict::OverBound) && ticket.is_over_share(clocks);
+            let hurried = beyond == Some(Verdict::OverBound) && ticket.owes(HEAVY, clocks);
             now - ticket.since >= max_wait * if hurried { HURRIED } else { 1.0 }
         });
         let leaver = expired.or(crowded.then_some(worst))?;

@@ -10,7 +10,7 @@
 use super::estimate::{Estimates, Series, SeriesId, Timing};
 use super::experiment::{Backoff, Comparison, Experiment, Finding};
 use super::level::{Level, Outcomes, by_series};
-use super::log::{Log, representative};
+use super::log::{Cohort, Log, busy};
 use super::tuning::*;
 use crate::admit::gate::limits;
 use crate::measure::samples::Span;
@@ -46,10 +46,17 @@ pub struct Bound {
     phase: Phase,
     pub began: Seconds,
     log: Log,
+    round: Cohort,
+    /// The rounds since the members were last reviewed.
+    recent: Cohort,
     /// Whether less in flight has been seen to help.
     shown: bool,
     /// Whether the next cut that shows nothing is followed by another, as the signs were strong.
     pub second_chance: bool,
+    /// Whether the last experiment found lateness that its cut did not change.
+    missed: bool,
+    /// The requests that waited a moment ago, and when that was.
+    backlog: (u32, Seconds),
     pub level: Level,
     /// The level that the last experiment set out to improve on.
     pub worst: Level,
@@ -82,8 +89,12 @@ impl Bound {
             phase: Phase::Holding,
             began: now,
             log,
+            round: Cohort::default(),
+            recent: Cohort::default(),
             shown: false,
             second_chance: false,
+            missed: false,
+            backlog: (0, now),
             level,
             worst: level,
             summit: limit,
@@ -114,12 +125,16 @@ impl Bound {
         let least = if before.outcomes.mostly_expired() { requests(1.0) } else { LEAST_LIMIT };
         self.limit = wanted.min(before.load * CUT).max(least);
         (self.worst, self.since_cap_moved) = (before, Outcomes::default());
-        self.phase = Phase::Testing(Box::new(Experiment::new(before, since, now)), None);
+        self.phase = Phase::Testing(Box::new(Experiment::new(before, since, &self.log, now)), None);
     }
 
     pub fn observe(&mut self, timing: Timing) {
         self.since_cap_moved.add(&timing);
         self.log.add(timing);
+        match &mut self.phase {
+            Phase::Testing(experiment, _) => experiment.observe(timing, self.limit),
+            Phase::Holding | Phase::Releasing => self.round.add(timing),
+        }
     }
 
     pub fn step(
@@ -136,6 +151,20 @@ impl Bound {
             let gap = if self.refuses(now) { LONG_WAIT.1 } else { SHORT_WAIT.0 / 2.0 };
             self.waiting = (if now - self.waiting.1 > gap { now } else { self.waiting.0 }, now);
         }
+        if now - self.backlog.1 > UNNOTICED {
+            // A burst drains. A backlog that is long already, and still grows, plainly will not.
+            let waiting = seen.waiting.get(self.index).copied().unwrap_or(0);
+            let drain =
+                self.level.latency.max(self.level.usual) * (f64::from(waiting) / self.limit.0);
+            if waiting > self.backlog.0
+                && drain > UNNOTICED * 2.0
+                && now - self.waiting.0 > UNNOTICED * 2.0
+                && self.shown
+            {
+                self.waiting.0 = self.waiting.0.min(now - LONG_WAIT.1);
+            }
+            self.backlog = (waiting, now);
+        }
         if now - self.waiting.1 > IDLE + self.level.latency * 2.0 {
             return Err(Lifted::Unused);
         }
@@ -150,9 +179,23 @@ impl Bound {
                     (self.shown, self.full) = (true, now);
                 }
                 if let Some(comparison) =
-                    experiment.compare(&self.log, estimates, self.limit, tolerated, now)
+                    experiment.compare(self.index, &self.log, estimates, self.limit, tolerated, now)
                 {
                     self.conclude(comparison, began, busiest, estimates, tolerated, now);
+                } else if now - self.reviewed > UNNOTICED {
+                    // The innocent must not wait for a slow experiment, nor keep it from starting.
+                    let (before, earlier) = (experiment.before, experiment.earlier.timings.clone());
+                    self.reviewed = now;
+                    if self.free_the_spared(&earlier, estimates, now) {
+                        let (load, busy) =
+                            (estimates.in_flight(self.index), self.log.busy(began, now));
+                        self.test(
+                            Level { load, busy, ..before },
+                            began - before.latency,
+                            load / 2.0,
+                            now,
+                        );
+                    }
                 }
             }
             Phase::Holding => self.hold(estimates, tolerated, seen),
@@ -174,10 +217,20 @@ impl Bound {
         tolerated: f64,
         now: Seconds,
     ) {
-        let Comparison { finding, before, after, timings, first, earlier } = comparison;
+        let Comparison { mut finding, before, after, is_sure, timings, first, earlier } =
+            comparison;
+        // Past the knee throughput falls. If it has not, noise has hidden the fall in latency.
+        if finding == Finding::NoEffect
+            && busiest
+                .is_some_and(|busy| after.is_slower_than_usual() && after.busy > busy * (CUT + 0.2))
+        {
+            finding = Finding::Congested;
+        }
         trace!("{:.2} #{} {finding:?} {after}   <- {before}", now.0 - 1000.0, self.index);
         (self.level, self.roomy_rounds, self.phase) = (after, 0, Phase::Holding);
-        (self.since_cap_moved, self.round_began) = (Outcomes::default(), now);
+        (self.since_cap_moved, self.round, self.round_began) =
+            (Outcomes::default(), Cohort::default(), now);
+        (self.recent, self.reviewed) = (Cohort::default(), now);
         let was_failing = before.outcomes.fail_promptly(tolerated);
         let failures_stay = finding == Finding::NoEffect && was_failing;
         if failures_stay {
@@ -186,7 +239,7 @@ impl Bound {
         let freed = self.free_the_spared(&earlier, estimates, now);
         if finding == Finding::NoEffect
             && !failures_stay
-            && (freed || self.second_chance && !self.shown)
+            && (freed || self.second_chance && busiest.is_none())
         {
             // The cut may have missed the cause, or other proxies may have taken up the room.
             self.second_chance &= freed;
@@ -201,8 +254,11 @@ impl Bound {
                 (before.load.max(self.limit), Phase::Releasing, false);
             return;
         }
-        self.shown =
-            finding != Finding::NoEffect || busiest.is_some() || !after.is_slower_than_usual();
+        // Latency that creeps up by itself looks like a queue that returns, until cuts keep missing it.
+        let has_missed =
+            finding == Finding::NoEffect && busiest.is_none() && after.is_slower_than_usual();
+        self.shown = is_sure || self.shown && !(has_missed && self.missed);
+        self.missed = has_missed;
         let busy = busiest.unwrap_or(before.busy).max(after.busy);
         if finding == Finding::Congested {
             self.full = now;
@@ -221,7 +277,9 @@ impl Bound {
         }
 
         // There is no queue now, so these times are the usual ones.
-        let has_changed = after.is_slower_than_usual() || after.is_quicker_than_usual();
+        let has_changed = after.lateness.stretch.abs() > 2.0 * PRECISION.0
+            || after.is_slower_than_usual()
+            || after.is_quicker_than_usual();
         let stretch = 1.0 + after.lateness.stretch;
         for (id, series) in estimates.members(self.index) {
             match has_changed {
@@ -229,7 +287,7 @@ impl Bound {
                 false => series.relearn(times(&timings, *id), 1.0, ROUND.0 * 4.0),
             }
         }
-        self.log.restate(self.index, estimates);
+        self.log = self.log.under(self.index, estimates);
         let factor = self.log.usual() / after.usual;
         let unloaded = Level { ratio: 1.0, busy: after.load, usual: self.log.usual(), ..after };
         if has_changed {
@@ -237,7 +295,10 @@ impl Bound {
         }
         self.retest.lengthen(now - began, now);
         let busy = (busy * factor).max(after.load);
-        if after.is_quicker_than_usual() && before.is_later_than(&after) {
+        if after.is_quicker_than_usual()
+            && before.is_later_than(&after)
+            && after.load > requests(KNOWN)
+        {
             // What was taken for the usual time had a queue in it, and may still have.
             self.test(unloaded, first, after.load, now);
             return self.descend_from(after.load);
@@ -258,21 +319,37 @@ impl Bound {
 
     fn hold(&mut self, estimates: &mut Estimates, tolerated: f64, seen: &Observation) {
         let (now, began) = (seen.now, self.round_began);
-        let span = now - self.log.reach(began);
-        let round = representative(self.log.ended_after(began).copied().collect(), span, estimates);
-        let enough =
-            if span > self.level.latency * PRECISION.1 + UNNOTICED { KNOWN } else { ROUND.0 };
-        if (round.len() as f64) < enough || now - began < ROUND.1 {
+        let span = now - began;
+        let round = self.round.representative(span, self.index, estimates);
+        let enough = if span > self.level.latency * PRECISION.1 + UNNOTICED {
+            KNOWN
+        } else if self.roomy_rounds > 0 {
+            ROUND.0 / 2.0
+        } else {
+            ROUND.0
+        };
+        if (round.len() as f64) < enough || span < ROUND.1 {
             return;
         }
-        let level = Level::of(&round, self.limit, self.log.usual());
-        let wanted = level.full(level.busy);
-        let (difference, noise) =
-            ((wanted / self.limit).ln().powi(2), (LIKELY * level.error / level.ratio).powi(2));
-        if now - began < level.latency && difference < 4.0 * noise {
+        let mut level = Level::of(&round, self.limit, self.log.usual());
+        // Where a few requests take most of the time, the queue comes and goes with them. Only what
+        // is plain needs no mean over several of those.
+        let is_whole = span > (self.log.long() * 2.0).max(level.latency)
+            && (level.is_usable() || level.has_lasted(span));
+        let is_severe = level.lateness.delay - level.usual * (SURE * level.error) > UNNOTICED
+            && span > level.latency / 2.0;
+        let slack = level.full(level.load) / level.load - 1.0;
+        let is_clear = level.ratio + LIKELY * level.error < 1.0 + slack / 2.0
+            && (span > level.latency || self.roomy_rounds > 0);
+        if !(is_whole || is_severe || is_clear && span > self.log.long() / 2.0) {
             return;
         }
-        let waited = self.waiting.1 > began;
+        if is_whole && !is_severe {
+            // The work that was done needs no model of the queue.
+            let done = busy(self.round.timings.iter(), span).min(level.load);
+            level.busy = (level.busy + level.busy.max(done)) / 2.0;
+        }
+        let (wanted, waited) = (level.full(level.busy), self.waiting.1 > began);
         self.level = level;
         self.review_members(estimates, now);
         trace!(
@@ -285,14 +362,17 @@ impl Bound {
         );
 
         let has_room = level.load - level.busy < (wanted - level.busy) / 2.0;
-        self.roomy_rounds = if has_room && waited { self.roomy_rounds + 1 } else { 0 };
-        let is_plain = level.load * (LIKELY * level.error) < (wanted - level.busy) / 2.0;
+        let is_capped = self.cap.is_some_and(|cap| cap.limit <= self.limit);
+        self.roomy_rounds =
+            if has_room && waited && !is_capped { self.roomy_rounds + 1 } else { 0 };
         let boost =
-            ACCELERATION.powi((self.roomy_rounds - if is_plain { 0 } else { 2 }).max(0)).min(2.0);
+            ACCELERATION.powi((self.roomy_rounds - if is_clear { 1 } else { 4 }).max(0)).min(2.0);
         // A difference that may be noise moves the limit only part of the way.
+        let (difference, noise) =
+            ((wanted / self.limit).ln().powi(2), (LIKELY * level.error / level.ratio).powi(2));
         let step = (wanted - self.limit) * (difference / (difference + noise)).max(1.0 / ROUND.0);
         let mut limit = match step > Requests::ZERO {
-            true if waited => (self.limit + step * boost * boost).min(self.limit * 2.0),
+            true if waited => ((self.limit + step) * boost).min(self.limit * 2.0),
             false if wanted < level.load => self.limit + step,
             _ => self.limit,
         };
@@ -319,8 +399,10 @@ impl Bound {
             && level.is_slower_than_usual()
         {
             self.test(level, since, limit.max(self.limit / 2.0), now);
+            self.second_chance = self.shown && level.lateness.delay > TROUBLE;
         } else if due && waited && !has_room && now - self.retest.until > -self.retest.pause / 2.0 {
-            self.test(level, since, level.busy * (CUT + 0.15), now);
+            self.test(level, since, (level.busy * (CUT + 0.15)).max(self.limit / 2.0), now);
+            self.second_chance = false;
         } else {
             self.limit = limit;
         }
@@ -355,18 +437,24 @@ impl Bound {
     /// Ends the round: corrects usual times that were too long, frees the unaffected, and covers further suspects.
     fn review_members(&mut self, estimates: &mut Estimates, now: Seconds) {
         let since = std::mem::replace(&mut self.round_began, now);
-        if now - self.reviewed < UNNOTICED.max(self.level.latency) {
+        std::mem::take(&mut self.round)
+            .timings
+            .into_iter()
+            .for_each(|timing| self.recent.add(timing));
+        if now - self.reviewed < UNNOTICED.max(self.level.latency * 2.0)
+            || (self.recent.timings.len() as f64) < 4.0 * ROUND.0
+        {
             return;
         }
-        self.reviewed = now;
-        let recent: Vec<Timing> = self.log.iter().take(LOG_LENGTH / 4).copied().collect();
-        let span = recent.last().map_or(Seconds::ZERO, |oldest| now - oldest.sample.end());
-        let recent = representative(recent, span, estimates);
+        let span = now - std::mem::replace(&mut self.reviewed, now);
+        let recent = std::mem::take(&mut self.recent).representative(span, self.index, estimates);
         for (id, level) in by_series(&recent) {
-            let quicker = level.is_quicker_than_usual() && level.ratio < CUT + 0.1;
+            let quicker = level.is_quicker_than_usual()
+                && level.ratio < CUT + 0.1
+                && level.stretch_error < 2.0 * PRECISION.0;
             if let Some(series) = estimates.series.get_mut(&id).filter(|_| quicker) {
                 series.relearn(times(&recent, id), 1.0 + level.lateness.stretch, ROUND.0);
-                self.log.restate(self.index, estimates);
+                self.log = self.log.under(self.index, estimates);
             }
         }
         if self.level.is_slower_than_usual() {
@@ -415,7 +503,7 @@ impl Bound {
                 } else {
                     series.in_flight
                 };
-                self.log.restate(self.index, estimates);
+                self.log = self.log.under(self.index, estimates);
             }
         }
         let took_room = freed > self.limit / 4.0;
@@ -432,6 +520,7 @@ impl Bound {
             || matches!(&self.phase, Phase::Testing(experiment, _) if experiment.began - self.full < LONG_WAIT.1);
         self.shown
             && is_full
+            && self.roomy_rounds < 3
             && self.waiting.1 - self.waiting.0 >= LONG_WAIT.1 * 0.75
             && self.is_binding(now)
     }

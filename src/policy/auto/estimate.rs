@@ -8,7 +8,9 @@ use crate::measure::endpoints::EndpointId;
 use crate::measure::samples::{Ending, Sample, Span};
 use crate::units::{RequestRate, Requests, Seconds, requests, seconds};
 use bytemuck::{Pod, Zeroable};
-use hashbrown::HashMap;
+
+/// With a fixed hash, so that a simulation repeats exactly. Its keys are hashes already, and few.
+pub type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
 
 /// An endpoint's answers and its streams are timed apart.
 pub type SeriesId = (EndpointId, Span);
@@ -87,6 +89,8 @@ pub struct Timing {
     pub sample: Sample,
     /// `None` if that is unknown, or if this request's time says nothing.
     pub usual: Option<Usual>,
+    /// The time that it would have taken with no queue.
+    pub work: Seconds,
     /// How many times the endpoint's usual time its client's requests take.
     pub factor: f64,
     /// 1 for a failure, less the endpoint's usual share of failures.
@@ -96,16 +100,13 @@ pub struct Timing {
     pub expired: bool,
     /// It is only the start of a stream, which is what holds the place.
     pub partial: bool,
+    /// Its client left before an answer was due, which says nothing but that the upstream had the work.
+    pub cancelled: bool,
 }
 
 impl Timing {
     pub fn series(&self) -> SeriesId {
         (self.sample.endpoint, self.sample.span())
-    }
-
-    /// The time that it would have taken with no queue.
-    pub fn work(&self) -> Seconds {
-        self.usual.map_or(self.sample.latency.max(JITTER / 100.0), |usual| usual.mean)
     }
 
     pub fn is_served(&self) -> bool {
@@ -158,6 +159,7 @@ pub struct Series {
     recent: Recent,
     /// The same, with each client counted at most a few times a second, so that no one sets it.
     typical: Recent,
+    last_client: u32,
     pub recent_failures: Recent,
     failure_streak: u32,
     /// How many times the usual time its costliest client takes.
@@ -186,9 +188,14 @@ impl Series {
         self.usual().map(|usual| usual.mean)
     }
 
+    /// What is usual, or at a start what is about to be.
+    fn calm(&self) -> &Sums {
+        if self.sums.span > Seconds::ZERO { &self.sums } else { &self.pending[0] }
+    }
+
     /// Whether it has been seen in calm for a while.
     pub fn is_mature(&self) -> bool {
-        self.sums.span + self.pending[0].span > Seconds::ZERO
+        self.calm().span > Seconds::ZERO
     }
 
     /// A time that few of its requests pass, whoever sends them.
@@ -201,7 +208,7 @@ impl Series {
     }
 
     pub fn load(&self) -> Requests {
-        requests(self.sums.load / self.sums.span.max(QUARANTINE.0))
+        requests(self.calm().load / self.calm().span.max(QUARANTINE.0))
     }
 
     /// Its recent time, give or take so many standard errors.
@@ -223,7 +230,8 @@ impl Series {
     /// Whether far more requests come than usual.
     pub fn has_surged(&self) -> bool {
         let memory = self.demand_memory() * 2.0;
-        let usual = self.sums.arrivals.per(self.sums.span) * memory;
+        let calm = self.calm();
+        let usual = calm.arrivals.per(calm.span) * memory;
         (self.demand * memory).0 > usual.0 * SURGE + SURE * (usual.0 + 1.0).sqrt()
     }
 
@@ -263,6 +271,10 @@ impl Series {
 
     /// Forgets what was measured just before an overload was noticed.
     pub fn cover(&mut self, bound: usize) {
+        if self.sums.span == Seconds::ZERO {
+            let Sums { arrivals, load, span, .. } = self.pending[0];
+            self.sums = Sums { arrivals, load, span, ..self.sums };
+        }
         (self.bound, self.pending) = (Some(bound), Default::default());
     }
 
@@ -287,11 +299,16 @@ impl Series {
         (self.in_flight, self.demand) =
             (in_flight, (self.demand * memory + arrivals).per(memory + elapsed));
         self.pending[1].arrivals += arrivals;
-        let length = QUARANTINE.0.max(self.time().unwrap_or_default() * QUARANTINE.1);
+        let length = QUARANTINE.0.max(
+            self.time().unwrap_or_default() * if self.is_mature() { QUARANTINE.1 } else { 2.0 },
+        );
         let [older, newer] = &mut self.pending;
         newer.load += elapsed * self.in_flight.0;
         newer.span += elapsed;
-        if newer.span < length {
+        // At a start it waits until most of what was sent has come back.
+        let is_partial = older.span + self.sums.span == Seconds::ZERO
+            && self.sums.time < newer.load * (ACCOUNTED + 0.2);
+        if newer.span < length || is_partial && newer.span < MEMORY.0 {
             return;
         }
         let (next, released) = (*newer, std::mem::replace(older, std::mem::take(newer)));
@@ -347,8 +364,8 @@ impl Client {
 
 #[derive(Default)]
 pub struct Estimates {
-    pub series: HashMap<SeriesId, Series>,
-    clients: HashMap<(SeriesId, u32), Client>,
+    pub series: Map<SeriesId, Series>,
+    clients: Map<(SeriesId, u32), Client>,
     /// The bound that covers an endpoint until something is known of it.
     pub default_bound: Option<usize>,
     pub has_served: bool,
@@ -389,11 +406,20 @@ impl Estimates {
         if served && series.typical.variance > 0.0 {
             client.observe(time.0.sqrt() / series.typical.mean);
         }
-        if served && now - client.counted > RECENT.1 {
-            client.counted = now;
-            series.typical.add(time.0.sqrt(), series.weight(now) / 2.0);
-        }
         let factor = client.factor(spread);
+        if served
+            && factor == 1.0
+            && now - client.counted > RECENT.1
+            && series.last_client != sample.client
+        {
+            (client.counted, series.last_client) = (now, sample.client);
+            let most = if series.typical.variance > 0.0 {
+                series.typical.mean * ATYPICAL
+            } else {
+                f64::INFINITY
+            };
+            series.typical.add(time.0.sqrt().min(most), 2.0 / RECENT.0);
+        }
         let usual = series.usual().map(|usual| usual.times(factor));
         let overdue = usual.is_some_and(|usual| {
             time > (usual.at(SURE) + PATIENCE).max(series.recent_time(0.0) * factor)
@@ -405,8 +431,22 @@ impl Estimates {
         let stalled = f64::from(series.abandoned) > ROUND.0.max(series.in_flight.0 / 4.0)
             && time > usual.map_or(Seconds::ZERO, |usual| usual.mean).max(UNNOTICED * 2.0)
             && (usual.is_some() || !self.has_served);
+        let work = usual.map_or(if served { time } else { UNKNOWN_TIME }, |usual| usual.mean);
+        let cancelled = Timing {
+            sample,
+            usual: None,
+            work,
+            factor,
+            failure: 0.0,
+            failure_variance: 0.0,
+            expired: false,
+            partial,
+            cancelled: true,
+        };
         let expired = match sample.ending() {
-            Ending::Abandoned if !overdue && !stalled => return None,
+            Ending::Abandoned if !overdue && !stalled => return Some(cancelled),
+            // Many streams are meant to run until their client leaves.
+            Ending::Abandoned if id.1 == Span::Stream && series.bound.is_none() => return None,
             Ending::Abandoned | Ending::TimedOut => true,
             // A failure that took this long is the upstream's own timeout.
             Ending::Failed => overdue,
@@ -435,13 +475,12 @@ impl Estimates {
             series.late = now;
         }
         Some(Timing {
-            sample,
             usual: usual.filter(|_| served || expired),
-            factor,
             failure: f64::from(failed) - share,
             failure_variance: share * (1.0 - share),
             expired,
-            partial,
+            cancelled: false,
+            ..cancelled
         })
     }
 
@@ -451,6 +490,20 @@ impl Estimates {
         let answers = self.series.iter().filter(|(id, _)| id.1 == Span::Answer);
         answers.for_each(|(_, series)| all.blend(1.0, series.sums));
         all.usual().map(|usual| usual.mean)
+    }
+
+    /// The timing beside its endpoint's usual time as that is now, if this bound covers the endpoint.
+    pub fn restate(&self, timing: &Timing, bound: usize) -> Option<Timing> {
+        let series =
+            self.series.get(&timing.series()).filter(|series| series.bound == Some(bound))?;
+        let client = self.clients.get(&(timing.series(), timing.sample.client));
+        let factor = client
+            .zip(series.usual())
+            .map_or(timing.factor, |(client, usual)| client.factor(usual.spread));
+        let usual = series.usual().map(|usual| usual.times(factor));
+        let (work, partial) =
+            (usual.map_or(timing.work, |usual| usual.mean), self.is_partial(timing.series()));
+        Some(Timing { usual: timing.usual.and(usual), work, factor, partial, ..*timing })
     }
 
     pub fn bound(&self, id: SeriesId) -> Option<usize> {
@@ -481,10 +534,16 @@ impl Estimates {
 
     /// Has the bound cover the free endpoints that may be causing this lateness, or suffering from it.
     pub fn enlist(&mut self, bound: usize, lateness: Lateness, since: Seconds) {
+        let streamed: Vec<EndpointId> = self
+            .members(bound)
+            .filter(|(id, _)| id.1 == Span::Stream)
+            .map(|(id, _)| id.0)
+            .collect();
         for (id, series) in
             self.series.iter_mut().filter(|(_, it)| it.bound.is_none() && !it.cleared)
         {
-            let (current, answer) = (series.seen >= since, id.1 == Span::Answer);
+            let (current, answer) =
+                (series.seen >= since, id.1 == Span::Answer && !streamed.contains(&id.0));
             // A quick one that is innocent soon shows it. A slow one could not.
             let quick = series.time().is_none_or(|time| time < lateness.delay * 2.0);
             let suspect = current && series.is_late() || answer && quick;

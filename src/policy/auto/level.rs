@@ -23,6 +23,8 @@ pub struct Level {
     pub lateness: Lateness,
     /// As a share of the stretched time.
     pub stretch_error: f64,
+    /// Of the delay that fits best, whether or not a stretch fits better.
+    pub delay: (Seconds, Seconds),
     /// Means over the requests.
     pub latency: Seconds,
     pub usual: Seconds,
@@ -41,7 +43,7 @@ pub struct Outcomes {
 
 impl Outcomes {
     pub fn add(&mut self, timing: &Timing) {
-        let whole = f64::from(!timing.partial);
+        let whole = f64::from(!timing.partial && !timing.cancelled);
         self.all += whole;
         self.served += whole * f64::from(timing.is_served());
         self.expired += f64::from(timing.expired);
@@ -120,8 +122,8 @@ fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
 
 /// The mean usual time of these requests.
 pub fn usual_time<'a>(timings: impl Iterator<Item = &'a Timing>) -> Seconds {
-    let whole = timings.filter(|it| !it.partial && (it.is_served() || it.expired));
-    mean(whole.map(|it| it.work().0)).map_or(UNKNOWN_TIME, seconds)
+    let whole = timings.filter(|it| !it.partial && (it.is_served() || it.expired || it.cancelled));
+    mean(whole.map(|it| it.work.0)).map_or(UNKNOWN_TIME, seconds)
 }
 
 /// The level of each series that has timings here.
@@ -130,7 +132,7 @@ pub fn by_series(timings: &[Timing]) -> Vec<(SeriesId, Level)> {
     sorted.sort_unstable_by_key(|timing| (timing.sample.endpoint, timing.sample.span() as u8));
     let level = |own: &[Timing]| {
         let first = own.first()?;
-        Some((first.series(), Level::of(own, Requests::ZERO, first.work())))
+        Some((first.series(), Level::of(own, Requests::ZERO, first.work)))
     };
     sorted.chunk_by(|a, b| a.series() == b.series()).filter_map(level).collect()
 }
@@ -202,6 +204,7 @@ impl Level {
             doubt,
             lateness,
             stretch_error,
+            delay: (seconds(delay.value), seconds(delay.error)),
             ..unknown
         }
     }
@@ -230,7 +233,20 @@ impl Level {
     /// Whether its requests were clearly later than the other's, whatever the mix of each.
     pub fn is_later_than(&self, other: &Self) -> bool {
         let lead = ((1.0 + self.lateness.stretch) / (1.0 + other.lateness.stretch)).ln();
+        let (longer, error) =
+            (self.delay.0 - other.delay.0, seconds(self.delay.1.0.hypot(other.delay.1.0)));
         lead > (LIKELY * self.stretch_error.hypot(other.stretch_error)).max(1.5 * PRECISION.0)
+            || lead > 0.0 && longer > (error * SURE).max(self.delay.0 * (1.0 - CUT)).max(JITTER)
+    }
+
+    /// Whether it is time to act on it as it is, having measured for this long.
+    pub fn has_lasted(&self, span: Seconds) -> bool {
+        let patience = if self.is_usable() { UNNOTICED } else { LONG_WAIT.1 };
+        span > (self.latency * PRECISION.1).max(patience)
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.stretch_error <= 2.0 * PRECISION.0
     }
 
     /// Whether it rests on enough requests to compare it with another.

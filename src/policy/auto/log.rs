@@ -1,10 +1,9 @@
 //! The latest requests to a set of endpoints, in the order that they ended.
 
-use super::estimate::{Estimates, SeriesId, Timing};
+use super::estimate::{Estimates, Map, SeriesId, Timing};
 use super::level::usual_time;
 use super::tuning::*;
 use crate::units::{Requests, Seconds, requests};
-use hashbrown::HashMap;
 use std::collections::VecDeque;
 
 #[derive(Default)]
@@ -23,23 +22,7 @@ impl Log {
 
     /// Those to the endpoints that a bound now covers.
     pub fn under(&self, bound: usize, estimates: &Estimates) -> Self {
-        let restated =
-            |timing: &Timing| Timing { partial: estimates.is_partial(timing.series()), ..*timing };
-        Self(
-            self.iter()
-                .filter(|it| estimates.bound(it.series()) == Some(bound))
-                .map(restated)
-                .collect(),
-        )
-    }
-
-    /// The endpoints' usual times have changed, or some have left.
-    pub fn restate(&mut self, bound: usize, estimates: &Estimates) {
-        *self = self.under(bound, estimates);
-        for timing in self.0.iter_mut().filter(|timing| timing.usual.is_some()) {
-            let usual = estimates.series.get(&timing.series()).and_then(|series| series.usual());
-            timing.usual = usual.map(|usual| usual.times(timing.factor));
-        }
+        Self(self.iter().filter_map(|timing| estimates.restate(timing, bound)).collect())
     }
 
     /// `since`, or later if it no longer reaches that far back.
@@ -47,48 +30,83 @@ impl Log {
         self.0.get(LOG_LENGTH - 1).map_or(since, |oldest| oldest.sample.end().max(since))
     }
 
-    pub fn ended_after(&self, since: Seconds) -> impl Iterator<Item = &Timing> {
+    pub fn ended_after(&self, since: Seconds) -> impl Iterator<Item = &Timing> + Clone {
         self.iter().take_while(move |timing| timing.sample.end() > since)
-    }
-
-    pub fn started_in(&self, from: Seconds, until: Seconds) -> Vec<Timing> {
-        self.ended_after(from)
-            .filter(|it| (from..until).contains(&it.sample.start))
-            .copied()
-            .collect()
     }
 
     pub fn usual(&self) -> Seconds {
         usual_time(self.iter().take(LOG_LENGTH / 2))
     }
 
-    /// The workers that the requests served in this time kept busy.
-    pub fn busy(&self, since: Seconds, until: Seconds) -> Requests {
+    /// The usual time, with each request weighted by its own.
+    pub fn long(&self) -> Seconds {
+        let works =
+            || self.iter().take(LOG_LENGTH / 2).filter(|it| !it.partial).map(|it| it.work.0);
+        Seconds::new(
+            works().map(|work| work * work).sum::<f64>() / works().sum::<f64>().max(JITTER.0),
+        )
+    }
+
+    /// The workers that the requests which ended since then kept busy.
+    pub fn busy(&self, since: Seconds, now: Seconds) -> Requests {
         let since = self.reach(since);
-        let served = self
-            .ended_after(since)
-            .filter(|it| it.sample.end() <= until && it.is_served() && !it.partial);
-        let work: Seconds = served.map(|it| it.work() * f64::from(it.sample.weight)).sum();
-        requests(work / (until - since).max(JITTER))
+        busy(self.ended_after(since), now - since)
     }
 }
 
-/// Leaves out the endpoints of which only the quick requests have come back. Those that have, in
-/// the `span` that they are from, must account for most of what the endpoint has in flight.
-pub fn representative(
-    mut timings: Vec<Timing>,
-    span: Seconds,
-    estimates: &Estimates,
-) -> Vec<Timing> {
-    let mut times = HashMap::<SeriesId, Seconds>::new();
-    for timing in &timings {
-        *times.entry(timing.series()).or_default() +=
-            timing.sample.latency * f64::from(timing.sample.weight);
+/// The workers that these requests, which ended in `span`, kept busy.
+pub fn busy<'a>(timings: impl Iterator<Item = &'a Timing>, span: Seconds) -> Requests {
+    let done = timings.filter(|it| (it.is_served() || it.cancelled) && !it.partial);
+    requests(
+        done.map(|it| it.work * f64::from(it.sample.weight)).sum::<Seconds>() / span.max(JITTER),
+    )
+}
+
+/// A fair sample of any number of requests.
+#[derive(Default)]
+pub struct Cohort {
+    pub timings: Vec<Timing>,
+    /// One request in two to this power is kept.
+    halvings: u32,
+    count: u32,
+}
+
+impl Cohort {
+    pub fn add(&mut self, mut timing: Timing) {
+        self.count = self.count.wrapping_add(1);
+        if self.count.trailing_zeros() < self.halvings {
+            return;
+        }
+        timing.sample.weight = timing.sample.weight.saturating_mul(1 << self.halvings);
+        self.timings.push(timing);
+        if self.timings.len() >= LOG_LENGTH / 2 && self.halvings < 16 {
+            self.halvings += 1;
+            self.timings = self.timings.iter().step_by(2).copied().collect();
+            self.timings
+                .iter_mut()
+                .for_each(|it| it.sample.weight = it.sample.weight.saturating_mul(2));
+        }
     }
-    times.retain(|id, time| {
-        let in_flight = estimates.series.get(id).map_or(0.0, |series| series.in_flight.0);
-        *time >= span * (in_flight - in_flight.sqrt()) * ACCOUNTED
-    });
-    timings.retain(|timing| times.contains_key(&timing.series()));
-    timings
+
+    /// Leaves out the endpoints of which only the quick requests have come back. Those that have, in
+    /// the `span` that they are from, must account for most of what the endpoint has in flight.
+    pub fn representative(
+        &self,
+        span: Seconds,
+        bound: usize,
+        estimates: &Estimates,
+    ) -> Vec<Timing> {
+        let mut times = Map::<SeriesId, Seconds>::default();
+        for timing in &self.timings {
+            let time = if timing.cancelled { timing.work } else { timing.sample.latency };
+            *times.entry(timing.series()).or_default() += time * f64::from(timing.sample.weight);
+        }
+        times.retain(|id, time| {
+            let in_flight = estimates.series.get(id).map_or(0.0, |series| series.in_flight.0);
+            *time >= span * (in_flight - in_flight.sqrt()) * ACCOUNTED
+        });
+        let kept =
+            self.timings.iter().filter(|it| !it.cancelled && times.contains_key(&it.series()));
+        kept.filter_map(|timing| estimates.restate(timing, bound)).collect()
+    }
 }

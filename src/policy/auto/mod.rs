@@ -109,22 +109,19 @@ impl Auto {
                 continue;
             };
             let (bound, latency) = (self.estimates.bound(timing.series()), sample.latency);
-            let is_late =
-                self.estimates.series.get(&timing.series()).is_some_and(|it| it.was_late(seen.now));
+            let series = self.estimates.series.get(&timing.series());
+            let (is_late, is_new) = (
+                series.is_some_and(|it| it.was_late(seen.now)),
+                series.is_some_and(|it| !it.is_mature()),
+            );
+            let late = |delay| Late { start: sample.start, delay, latency, backlog };
             match (bound.and_then(|index| self.bounds.get_mut(index)?.as_mut()), timing.usual) {
                 (Some((bound, _)), _) => bound.observe(timing),
-                (None, Some(usual))
-                    if is_late
-                        && !timing.expired
-                        && !timing.partial
-                        && latency > usual.at(1.0) + JITTER =>
-                {
-                    self.suspicion.add(Late {
-                        start: sample.start,
-                        delay: latency - usual.at(0.0),
-                        latency,
-                        backlog,
-                    });
+                (None, Some(_)) if timing.expired || timing.partial => {}
+                // Its usual time is still moving, and would make the quick seem to dry up.
+                (None, Some(_)) if is_new && is_late => self.suspicion.add(late(latency)),
+                (None, Some(usual)) if is_late && latency > usual.at(1.0) + JITTER => {
+                    self.suspicion.add(late(latency - usual.at(0.0)))
                 }
                 (None, _) => {}
             }
@@ -162,14 +159,22 @@ impl Auto {
         {
             let middle = growth.since + (now - growth.since) / 2.0;
             let level = self.level(middle, &|it| it.bound.is_none() && it.was_late(now));
-            let level = Some(level)
-                .filter(|it| it.is_slower_than_usual() && it.lateness.delay > least_delay / 2.0)?;
-            let first_delay = std::mem::take(&mut self.suspicion).least_delay.unwrap_or_default();
+            let level = Some(level).filter(|it| {
+                it.is_slower_than_usual()
+                    && it.lateness.delay > least_delay / 2.0
+                    && it.lateness.stretch > 2.0 * PRECISION.0
+            })?;
+            let first_delay = std::mem::take(&mut self.suspicion)
+                .least_delay
+                .unwrap_or_default()
+                .min(level.usual);
             // An endpoint that is as late as those under a bound waits on the same thing.
             let is_same = |slot: &Option<(Bound, _)>| {
                 slot.as_ref().is_some_and(|(it, _)| it.level.lateness.delay > growth.delay / 2.0)
             };
-            let joined = self.bounds.iter().position(is_same);
+            let were_cleared =
+                self.estimates.series.values().any(|it| it.cleared && it.was_late(now));
+            let joined = self.bounds.iter().position(is_same).filter(|_| !were_cleared);
             self.free_series()
                 .filter(|it| it.was_late(now) && it.seen > growth.since)
                 .for_each(|it| it.cover(joined.unwrap_or(index)));
@@ -218,9 +223,17 @@ impl Auto {
         );
         let (load, wanted) = match trouble {
             Trouble::Queue => {
-                (in_flight, level.full(busy * (1.0 + first_delay / level.usual)).max(calm))
+                // The least delay seen may be a slowdown, which those that were late would need room for.
+                let late = log
+                    .ended_after(since)
+                    .filter(|it| !it.partial && it.sample.latency > it.work + first_delay);
+                let late = requests(late.map(|it| f64::from(it.sample.weight)).sum())
+                    .per((now - since).max(JITTER));
+                (in_flight, level.full(busy + late * first_delay).max(calm))
             }
-            _ if level.outcomes.mostly_expired() => (in_flight, level.full(busy.max(calm))),
+            _ if level.outcomes.mostly_expired() => {
+                (in_flight, level.full(busy.max(calm)).max(in_flight / (4.0 * ROUND.0)))
+            }
             _ => {
                 let arrivals: f64 = timings
                     .iter()
@@ -233,6 +246,7 @@ impl Auto {
                 (load, (busy * (CUT + 0.2)).max(load / 4.0))
             }
         };
+        let busy = if level.outcomes.mostly_expired() { busy.max(calm) } else { busy };
         let before = Level { load: load.max(LEAST_LIMIT), busy, ..level };
         trace!(
             "{:.2} SUSPECT {} {before} wanted {:.1} members {} span {:.2}",
@@ -249,9 +263,11 @@ impl Auto {
         Some(())
     }
 
-    /// Lateness that comes with a surge of requests needs no further evidence.
+    /// Slow requests take long to show a queue that grows. A little lateness in a surge of them is enough.
     fn surge(&self, allowed: bool) -> Option<Growth> {
-        let is_suspect = |it: &Series| it.bound.is_none() && it.has_surged() && it.is_late();
+        let is_suspect = |it: &Series| {
+            it.bound.is_none() && it.time() > Some(TROUBLE * 2.0) && it.has_surged() && it.is_late()
+        };
         self.estimates.series.values().find(|it| allowed && is_suspect(it))?;
         let suspects = self
             .log
@@ -267,7 +283,9 @@ impl Auto {
             .take_while(|it| self.now - it.sample.end() < longest * 2.0);
         let since = recent.last()?.sample.end();
         let level = self.level(since + (self.now - since) / 2.0, &is_suspect);
-        let is_sure = level.ratio > 1.0 + SURE * level.error && level.lateness.delay > TROUBLE;
+        let is_sure = level.ratio > 1.0 + SURE * level.error
+            && level.lateness.delay > TROUBLE
+            && level.ratio < 2.0;
         is_sure.then_some(Growth { since, delay: level.lateness.delay })
     }
 

@@ -110,7 +110,7 @@ impl Limiter {
             Some((Stage::Responding, true)) => {
                 self.finish(id, outcome::of_unfinished_response(&*self.store.host), now)
             }
-            Some((Stage::Responding, false)) => self.finish(id, Outcome::Served, now),
+            Some((Stage::Responding, false)) => self.finish(id, Outcome::Abandoned, now),
             Some((Stage::Waiting | Stage::Finished, _)) | None => {}
         }
         let Some(mut stream) = self.streams.remove(&id) else {
