@@ -1,32 +1,29 @@
 # The built module in a real Envoy. ARGS goes to the test binary: `make test-envoy ARGS=queue`.
 OLDEST_ENVOY_VERSION := 1.36.4
 SOAK_SECONDS ?= 1200
+# Long tests of the limiter's own logic. They ask nothing of Envoy that the others do not.
+SAME_ON_EVERY_ENVOY := auto overload removal
 
-ifeq ($(ENVOY),$(PINNED_ENVOY))
-TESTED_ENVOYS := $(ENVOY) $(CURDIR)/.tools/bin/envoy-$(OLDEST_ENVOY_VERSION)
-test-envoy: oldest-envoy
-else
-TESTED_ENVOYS := $(ENVOY)
-endif
-
-.PHONY: command oldest-envoy saboteur soak test-upgrade test-upgrade-if-possible lint-saboteur
+.PHONY: command test-envoy saboteur soak test-upgrade test-upgrade-if-possible lint-saboteur
 
 test: test-envoy
-
-oldest-envoy:
-	@scripts/tool envoy-$(OLDEST_ENVOY_VERSION)
 
 command: rust
 	cargo build $(NATIVE) --bin tidegate
 
 saboteur: rust
-	cargo build --locked --target $(WASM_TARGET) -p tidegate-plugin --example saboteur
+	cargo build --locked --profile module --target $(WASM_TARGET) -p tidegate-plugin --example saboteur
 	cargo build $(NATIVE) --example clock
 
 # These tests mostly wait, so more of them run at once than a small machine has cores.
 test-envoy: module command envoy saboteur
 	@scripts/tool openssl
-	for envoy in $(TESTED_ENVOYS); do ENVOY=$$envoy $(call system-tests,envoy) --test-threads 3 || exit; done
+	$(call system-tests,envoy) --test-threads 3
+ifeq ($(ENVOY),$(PINNED_ENVOY))
+	@scripts/tool envoy-$(OLDEST_ENVOY_VERSION)
+	ENVOY=$(CURDIR)/.tools/bin/envoy-$(OLDEST_ENVOY_VERSION) \
+		$(call system-tests,envoy) --test-threads 4 $(SAME_ON_EVERY_ENVOY:%=--skip system::envoy::%::)
+endif
 
 test-upgrade: module envoy stores
 	@scripts/build-released

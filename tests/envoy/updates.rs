@@ -34,7 +34,7 @@ async fn a_refused_update_says_why_and_changes_nothing() -> Result<()> {
             keyed(json!({"overrides": [{"digest": "0123456789abcdef", "burst": 0}]})).to_string(),
             "TIDEGATE_SECRET",
         ),
-        (json!({"a\nforged line": 1}).to_string(), "a forged line"),
+        (json!({"a\nforged line": 1}).to_string(), "unknown field"),
         (json!({"rules": rules}).to_string(), "the limit is 1000"),
         (format!(r#"{{"client": {{"key": [{}"#, r#"{"all": ["#.repeat(10_000)), "client.key[0]"),
         (format!("{{{}}}", " ".repeat(5 << 20)), "4"),
@@ -50,6 +50,7 @@ async fn a_refused_update_says_why_and_changes_nothing() -> Result<()> {
     }
     assert_eq!((limiter.spend(&by("ann")).await?, limiter.spend(&by("bob")).await?), (0, 3));
     limiter.adapts().await?;
+    assert_eq!(proxy.lines("forged line"), [""; 0]);
     assert_eq!(proxy.lines("is running config").len(), 1);
     Ok(())
 }

@@ -7,7 +7,7 @@ const NAME: &str = "saboteur";
 
 /// The same plugin, from the build that shares its VM with the saboteur.
 pub fn rebuilt(plugin: Plugin) -> Plugin {
-    plugin.module(&repository_path("target/wasm32-unknown-unknown/debug/examples/saboteur.wasm"))
+    plugin.module(&repository_path("target/wasm32-unknown-unknown/module/examples/saboteur.wasm"))
 }
 
 /// `role` is `service` for the one that traps the main thread's VM.
