@@ -50,7 +50,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         tidegate_fuzz::check(&sent.action);
         let limiter = &mut proxy.roots[0].filter.borrow_mut().limiter;
         limiter.response(sent.id, Headers(&pairs), false, proxy.time());
-        limiter.trailers(sent.id, Headers(&pairs), false, proxy.time());
+        limiter.trailers(sent.id, Headers(&pairs), proxy.time());
     }
     // The quota is one request, and only preflights and exempt requests are free of it.
     let preflight = Headers(&pairs).get(":method") == Some(b"OPTIONS");
