@@ -102,7 +102,7 @@ static_resources:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
 
-  # The status view has no authentication: keep it on loopback.
+  # Reading the status view needs no token: keep it on loopback.
   - name: status
     address:
       socket_address: {address: 127.0.0.1, port_value: 9902}

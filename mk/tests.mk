@@ -4,7 +4,7 @@ SOAK_SECONDS ?= 1200
 # Long tests of the limiter's own logic. They ask nothing of Envoy that the others do not.
 SAME_ON_EVERY_ENVOY := auto overload removal
 
-.PHONY: command test-envoy saboteur soak test-upgrade test-upgrade-if-possible lint-saboteur
+.PHONY: lint-page command test-envoy saboteur soak test-upgrade test-upgrade-if-possible lint-saboteur
 
 test: test-envoy
 
@@ -17,7 +17,7 @@ saboteur: rust
 
 # These tests mostly wait, so more of them run at once than a small machine has cores.
 test-envoy: module command envoy saboteur
-	@scripts/tool openssl
+	@scripts/tool openssl chromium
 	$(call system-tests,envoy) --test-threads 3
 ifeq ($(ENVOY),$(PINNED_ENVOY))
 	@scripts/tool envoy-$(OLDEST_ENVOY_VERSION)
@@ -46,3 +46,9 @@ lint: lint-saboteur
 
 lint-saboteur: rust
 	cargo clippy --locked -p tidegate-plugin --example saboteur --target $(WASM_TARGET) -- -D warnings
+
+lint: lint-page
+
+lint-page:
+	@scripts/tool deno
+	cd src/runtime/status/page && deno fmt --quiet --check *.js *.ts && deno lint --quiet *.js *.ts && deno check --quiet *.js

@@ -44,6 +44,12 @@ impl Listener {
         Ok(Self { uri, server, agent })
     }
 
+    pub fn with_history(self) -> Result<Self> {
+        let mut parts = self.uri.clone().into_parts();
+        parts.path_and_query = Some(format!("{}?history", self.uri.path()).parse()?);
+        Ok(Self { uri: Uri::from_parts(parts)?, ..self })
+    }
+
     pub fn status(&self) -> Result<Status> {
         let response = self.agent.get(&self.uri).call();
         let text = response.and_then(|mut response| response.body_mut().read_to_string());

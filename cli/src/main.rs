@@ -4,6 +4,7 @@ mod check;
 mod listener;
 mod operator;
 mod status;
+mod watch;
 mod words;
 
 use anyhow::{Context, Result, ensure};
@@ -32,6 +33,12 @@ enum Command {
     Status {
         /// The status listener, such as http://127.0.0.1:9902; - for its JSON on stdin
         url: String,
+        /// Add charts of the last minutes, and redraw every 2 s
+        #[arg(long)]
+        watch: bool,
+        /// The time that the rankings cover
+        #[arg(long, value_enum, default_value = "seconds")]
+        last: status::Period,
     },
     /// Look up, reset, block or top up one client, given the proxy's TIDEGATE_ADMIN_TOKEN
     #[command(subcommand)]
@@ -55,7 +62,8 @@ fn main() -> ExitCode {
     let results = match Command::parse() {
         Command::Check { files } => files.iter().flat_map(|file| check::file(file)).collect(),
         Command::Schema => vec![schema()],
-        Command::Status { url } => vec![status::show(&url)],
+        Command::Status { url, watch: true, last } => vec![watch::run(&url, last)],
+        Command::Status { url, last, .. } => vec![status::show(&url, last)],
         Command::Client(client) => vec![operator::client(client)],
         Command::Ceiling(ceiling) => vec![operator::ceiling(ceiling)],
         Command::Digest { words } => vec![digest(words)],

@@ -6,23 +6,34 @@ use crate::{STDIN, read_text};
 use anyhow::Result;
 use comfy_table::{Table, presets};
 use tidegate::runtime::status::{
-    ClientStatus, EndpointStatus, FleetStatus, LimiterStatus, OrderStatus, UpstreamStatus,
+    ClientStatus, EndpointStatus, FleetStatus, LimiterStatus, OrderStatus, Status, UpstreamStatus,
 };
 
-pub fn show(url: &str) -> Result<String> {
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Period {
+    Seconds,
+    Hour,
+    Day,
+}
+
+pub fn show(url: &str, period: Period) -> Result<String> {
     let status = match url {
         STDIN => parse_status(&read_text(STDIN.as_ref())?)?,
         url => Listener::new(url)?.status()?,
     };
+    Ok(describe(&status, period))
+}
+
+pub fn describe(status: &Status, period: Period) -> String {
     let mut parts = vec![format!("Tidegate {}", printable(&status.version))];
     if status.limiters.is_empty() {
         parts.push("No limiter shares this status filter's vm_id.".into());
     }
-    parts.extend(status.limiters.iter().flat_map(limiter));
-    Ok(parts.join("\n\n"))
+    parts.extend(status.limiters.iter().flat_map(|it| limiter(it, period)));
+    parts.join("\n\n")
 }
 
-fn limiter(limiter: &LimiterStatus) -> impl Iterator<Item = String> {
+fn limiter(limiter: &LimiterStatus, period: Period) -> impl Iterator<Item = String> {
     let mode = if limiter.shadow { "in shadow mode, rejecting nothing" } else { "enforcing" };
     let heading = printable(&format!(
         "Limiter {}: {mode}. Its controller ran {} ago, in the {}.",
@@ -30,16 +41,23 @@ fn limiter(limiter: &LimiterStatus) -> impl Iterator<Item = String> {
         duration(limiter.controller.age),
         limiter.controller.run_by
     ));
+    let (hour, day) = (&limiter.last_hour, &limiter.last_day);
+    let (by_endpoint, heaviest, most_rejected) = match period {
+        Period::Seconds => (&limiter.endpoints, &limiter.heaviest, &limiter.most_rejected),
+        Period::Hour => (&hour.endpoints, &hour.heaviest, &hour.most_rejected),
+        Period::Day => (&day.endpoints, &day.heaviest, &day.most_rejected),
+    };
     let parts = [
         Some(heading),
         limiter.fleet.as_ref().map(fleet),
         orders(&limiter.orders),
         upstreams(&limiter.upstreams),
+        crate::watch::charts(limiter),
         unrelieved(&limiter.upstreams),
         changes(&limiter.upstreams),
-        endpoints(&limiter.endpoints),
-        clients("HEAVIEST", &limiter.heaviest),
-        clients("MOST REJECTED", &limiter.most_rejected),
+        endpoints(by_endpoint),
+        clients("HEAVIEST", heaviest),
+        clients("MOST REJECTED", most_rejected),
     ];
     parts.into_iter().flatten()
 }
@@ -73,6 +91,8 @@ fn orders(orders: &[OrderStatus]) -> Option<String> {
 
 fn upstreams(upstreams: &[UpstreamStatus]) -> Option<String> {
     let known = |value: Option<f64>, show: fn(f64) -> String| value.map_or("unknown".into(), show);
+    // A faded share never quite reaches zero.
+    let percent = |share: f64| percent((share * 1e5).round() / 1e5);
     let rows = upstreams.iter().map(|upstream| {
         let limit = upstream.in_flight_limit.map(f64::round);
         let limit = limit.map_or(String::new(), |limit| format!(" of {limit}"));
@@ -165,7 +185,7 @@ fn or_dash(name: &str) -> String {
     }
 }
 
-fn per_second(rate: f64) -> String {
+pub fn per_second(rate: f64) -> String {
     format!("{}/s", number(rate))
 }
 

@@ -21,7 +21,7 @@ spec:
       static_resources:
         listeners:
         - name: tidegate_status
-          # The view has no authentication: keep it on loopback, and use kubectl port-forward.
+          # Reading the view needs no token: keep it on loopback, and use kubectl port-forward.
           address:
             socket_address: {address: 127.0.0.1, port_value: 15902}
           filter_chains:

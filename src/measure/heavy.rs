@@ -1,7 +1,7 @@
 //! Which clients and endpoints take most and are refused most, in fixed memory.
 //!
 //! Each worker keeps a majority vote in each of a few hundred cells, and once a second adds its
-//! winners to a shared list whose counts fade.
+//! winners to shared lists whose counts fade: over seconds, an hour and a day.
 
 use crate::request::Caller;
 use crate::store::{Kind, Record, Store};
@@ -14,13 +14,23 @@ pub const ENDPOINTS: Kind = Kind::new("endpoints");
 const CELLS: u64 = 512;
 /// How many each ranking shows. The shared list keeps three times as many.
 pub const RANKED: usize = 10;
-const FADE: Seconds = seconds(10.0);
 /// A rejection outvotes this many admissions, so that a slow but throttled client is seen.
 const REJECTION_VOTES: f64 = 8.0;
 /// So does this much time in flight for each one.
 const TIME_A_VOTE: Seconds = seconds(0.02);
 /// What has faded below this is dropped.
 const FADED: Requests = requests(0.05);
+
+/// A list of hitters, and the time in which its counts fade to about a third.
+pub struct Period {
+    id: &'static [u8],
+    fade: Seconds,
+}
+
+pub const RECENT: Period = Period { id: b"", fade: seconds(10.0) };
+pub const HOUR: Period = Period { id: b"hour", fade: seconds(3600.0) };
+pub const DAY: Period = Period { id: b"day", fade: seconds(86_400.0) };
+const PERIODS: [Period; 3] = [RECENT, HOUR, DAY];
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -125,28 +135,52 @@ impl By {
     }
 }
 
-fn keep_top(hitters: &mut Vec<Hitter>) {
-    let tops = [By::Time, By::Requests, By::Rejections].map(|by| by.top(hitters, 3 * RANKED));
-    hitters.retain(|hitter| tops.iter().flatten().any(|top| top.id == hitter.id));
+fn add(hitters: &mut Vec<Hitter>, new: &Hitter) {
+    match hitters.iter_mut().find(|known| known.id == new.id) {
+        Some(known) => {
+            *known = Hitter {
+                requests: known.requests + new.requests,
+                rejected: known.rejected + new.rejected,
+                time: known.time + new.time,
+                ..*new
+            }
+        }
+        None => hitters.push(*new),
+    }
 }
 
-fn fade(ranking: &mut Ranking, now: Seconds) {
+fn keep_top(hitters: &mut Vec<Hitter>, also: &[u64]) {
+    let tops = [By::Time, By::Requests, By::Rejections].map(|by| by.top(hitters, 3 * RANKED));
+    hitters.retain(|hitter| {
+        also.contains(&hitter.id) || tops.iter().flatten().any(|top| top.id == hitter.id)
+    });
+}
+
+fn fade(ranking: &mut Ranking, period: &Period, now: Seconds) {
     let totals = &mut ranking.head;
     let started = totals.stamp > Seconds::ZERO;
     let elapsed = if started { (now - totals.stamp).max(Seconds::ZERO) } else { seconds(1.0) };
-    let keep = (-(elapsed / FADE)).exp();
+    let keep = (-(elapsed / period.fade)).exp();
     *totals = Totals {
         stamp: now.max(totals.stamp),
-        span: totals.span * keep + FADE * (1.0 - keep),
+        span: totals.span * keep + period.fade * (1.0 - keep),
         requests: totals.requests * keep,
     };
     ranking.first.iter_mut().for_each(|hitter| hitter.scale(keep));
 }
 
-pub fn ranking(store: &Store, kind: &'static Kind, now: Seconds) -> Ranking {
-    let mut ranking = store.read(&store.key(kind, b""));
-    fade(&mut ranking, now);
+pub fn ranking(store: &Store, kind: &'static Kind, period: &Period, now: Seconds) -> Ranking {
+    let mut ranking = store.read(&store.key(kind, period.id));
+    fade(&mut ranking, period, now);
     ranking
+}
+
+pub fn erase(store: &Store) {
+    for period in &PERIODS {
+        for kind in [&CLIENTS, &ENDPOINTS] {
+            store.erase(&store.key(kind, period.id));
+        }
+    }
 }
 
 pub struct Sketch {
@@ -225,25 +259,20 @@ impl Sketch {
             hitter.scale(0.0);
             *votes = 0.0;
         }
-        keep_top(&mut winners);
+        keep_top(&mut winners, &[]);
         let requests = std::mem::take(&mut self.requests);
-        store.update(&store.key(self.kind, b""), |ranking: &mut Ranking| {
-            fade(ranking, now);
-            ranking.head.requests += requests;
-            for winner in &winners {
-                match ranking.first.iter_mut().find(|known| known.id == winner.id) {
-                    Some(known) => {
-                        *known = Hitter {
-                            requests: known.requests + winner.requests,
-                            rejected: known.rejected + winner.rejected,
-                            time: known.time + winner.time,
-                            ..*winner
-                        }
-                    }
-                    None => ranking.first.push(*winner),
-                }
-            }
-            keep_top(&mut ranking.first);
-        });
+        // A newcomer keeps its place in a longer list for as long as it is in the shorter one, or
+        // it could never catch up with those who have been counted for hours.
+        let mut shorter = Vec::new();
+        for period in &PERIODS {
+            let kept = store.update(&store.key(self.kind, period.id), |ranking: &mut Ranking| {
+                fade(ranking, period, now);
+                ranking.head.requests += requests;
+                winners.iter().for_each(|winner| add(&mut ranking.first, winner));
+                keep_top(&mut ranking.first, &shorter);
+                Vec::from_iter(ranking.first.iter().map(|hitter| hitter.id))
+            });
+            shorter = kept.unwrap_or_default();
+        }
     }
 }

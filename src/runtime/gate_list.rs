@@ -113,7 +113,7 @@ pub fn add(store: &Store, cluster: &str) -> Option<Listing> {
 pub fn release(store: &Store, gates: &[Listing]) {
     for gate in gates {
         let name = gate.name();
-        for key in [Published::key, Samples::key, checkpoint::key] {
+        for key in [Published::key, Samples::key, checkpoint::key, super::history::key] {
             store.erase(&key(store, name));
         }
         // A cluster that comes back finds its ceiling's bucket as it left it.

@@ -5,6 +5,7 @@ pub mod controller;
 pub(crate) mod election;
 pub mod filter;
 pub(crate) mod gate_list;
+mod history;
 pub mod limiter;
 mod naming;
 pub mod operator;

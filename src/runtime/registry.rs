@@ -61,6 +61,7 @@ pub fn sweep(host: &Rc<dyn Host>, now: Seconds) {
         freed += 1;
         Table::erase(&limiter);
         crate::admit::orders::erase(&limiter);
+        crate::measure::heavy::erase(&limiter);
         crate::fleet::erase(&limiter);
         PublicConfig::write_text(&limiter, b"");
         registry.remove_name(&LIMITERS, &limiter.telemetry.name);

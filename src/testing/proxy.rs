@@ -273,7 +273,7 @@ impl Proxy {
     }
 
     pub fn limiters(&self) -> Vec<LimiterStatus> {
-        status::collect(&(self.host.clone() as Rc<dyn Host>), self.time()).limiters
+        status::collect(&(self.host.clone() as Rc<dyn Host>), true, self.time()).limiters
     }
 
     pub fn status(&self) -> LimiterStatus {

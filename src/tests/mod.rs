@@ -4,6 +4,7 @@ mod additions;
 mod configs;
 mod fairness;
 #[cfg(not(target_arch = "wasm32"))]
+mod history;
 mod layers;
 mod layout;
 mod lost_workers;

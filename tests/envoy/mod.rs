@@ -14,6 +14,7 @@ mod operators;
 mod orders;
 mod outcomes;
 mod overload;
+mod page;
 mod protocols;
 mod queue;
 mod readings;

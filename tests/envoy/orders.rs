@@ -21,7 +21,8 @@ async fn a_client_is_shown_reset_granted_and_blocked() -> Result<()> {
     let shown = api.command("client show URL key-of-ann").await?;
     assert_says(&shown, &["Plan: pro.", "default 0 of 5 - 2/day 2days 11h"]);
 
-    assert_says(api.command("client reset URL key-of-ann").await?, &["changed one proxy"]);
+    let said = api.command("client reset URL key-of-ann").await?;
+    assert_says(said, &["x-client-id. This changed one proxy"]);
     assert_eq!(api.spend(&ann).await?, 5);
 
     api.command("client grant URL key-of-ann 4").await?;
@@ -59,6 +60,8 @@ async fn orders_end_and_name_one_source_and_one_limit() -> Result<()> {
     assert_says(refused("client block URL ::1 --source address --for 1y").await, &["31 days"]);
 
     // A key may look like a digest.
+    let unknown = api.command("client reset URL 0123456789abcdef --source x-client-id").await?;
+    assert_says(unknown, &["--is-key"]);
     let hex = by("0123456789abcdef");
     assert_eq!(api.spend(&hex).await?, 2);
     api.command("client reset URL 0123456789abcdef --source x-client-id").await?;

@@ -11,6 +11,13 @@ pub fn with_token(plugin: Plugin) -> Plugin {
     plugin.env(TOKEN_VARIABLE, TOKEN)
 }
 
+pub fn tidegate(words: &str) -> Result<tokio::process::Command> {
+    let program = std::env::current_exe()?.ancestors().nth(2).unwrap().join("tidegate");
+    let mut command = tokio::process::Command::new(program);
+    command.args(words.split(' ')).env_clear().kill_on_drop(true);
+    Ok(command)
+}
+
 impl Limiter {
     pub fn status_url(&self) -> String {
         format!("http://{}", self.envoy.address(self.status_listener))
@@ -24,9 +31,8 @@ impl Limiter {
 
     pub async fn command_with(&self, token: &str, words: &str) -> Result<String> {
         let words = words.replace("URL", &format!("{} --limiter {}", self.status_url(), self.name));
-        let program = std::env::current_exe()?.ancestors().nth(2).unwrap().join("tidegate");
-        let mut command = tokio::process::Command::new(program);
-        command.args(words.split(' ')).env_clear().env(TOKEN_VARIABLE, token);
+        let mut command = tidegate(&words)?;
+        command.env(TOKEN_VARIABLE, token);
         let output = command.output().await.expect("`make command` builds it");
         let text = String::from_utf8([output.stdout, output.stderr].concat())?;
         assert!(matches!(output.status.code(), Some(0 | 1)), "{words}: {text}");

@@ -14,7 +14,7 @@ pub mod xds;
 
 pub use anyhow::Result;
 pub use call::{Call, KEY, by, nobody};
-pub use command::{TOKEN, assert_says, with_token};
+pub use command::{TOKEN, assert_says, tidegate, with_token};
 pub use flow::Tally;
 pub use limiter::Limiter;
 pub use proxy::{Proxy, Setup, filter};

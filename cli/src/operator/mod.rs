@@ -188,6 +188,8 @@ pub fn client(mut client: Client) -> Result<String> {
         Command { action: action.into(), limit: limit.unwrap_or_default(), amount, lasts, ..named };
     let report = target.listener.run(&command)?.client;
     let span = duration(lasts);
+    let unknown_digest =
+        !report.seen && who.key.eq_ignore_ascii_case(&Digest(command.digest).to_string());
     let mut done = match client {
         Client::Show(_) => return show::client(&target, &command, report),
         Client::Reset { .. } => format!("Reset {name}."),
@@ -200,8 +202,11 @@ pub fn client(mut client: Client) -> Result<String> {
             format!("Granted {name} {} for {span}.", count(amount as u64, "token"))
         }
     };
-    if !report.seen && action != "block" {
+    if !report.seen {
         done += " This proxy has not seen it of late.";
+    }
+    if unknown_digest {
+        done += " It was taken for a digest: if it is a key, repeat this with --is-key.";
     }
     target.reach(&done)
 }

@@ -14,6 +14,7 @@ use crate::policy::{self, Condition, Observation, Policy, Report};
 use crate::request::digest::fingerprint;
 use crate::runtime::checkpoint::{self, Checkpoint, Summary};
 use crate::runtime::gate_list::Listing;
+use crate::runtime::history::Recorder;
 use crate::runtime::tick;
 use crate::store::{Key, Store};
 use crate::telemetry::cluster_label;
@@ -54,6 +55,7 @@ struct Upstream {
     signals: Signals,
     newcomers: UsualNewcomers,
     gauges: Gauges,
+    history: Recorder,
     at_ceiling_until: Seconds,
     /// When every target was last met, or something was being done about it.
     relieved: Seconds,
@@ -103,6 +105,7 @@ impl Governor {
             signals: Signals::default(),
             newcomers: UsualNewcomers::default(),
             gauges: Gauges::new(store, name),
+            history: Recorder::default(),
             at_ceiling_until: Seconds::ZERO,
             relieved: Seconds::INFINITY,
             saved: Seconds::ZERO,
@@ -148,6 +151,7 @@ impl Governor {
         upstream.publish(store, published, now);
         upstream.summarise(config, &seen, &report);
         upstream.note_change(store, &self.listing.cluster, &before, cause);
+        upstream.history.add(store, self.listing.name(), counts, seen.elapsed, &upstream.summary);
         self.portion.observe(counts, &limits, seen.elapsed);
 
         let in_flight = requests(seen.seen.unanswered().into());

@@ -90,7 +90,7 @@ impl Controller {
     /// Those that belong to the limiter as a whole.
     fn record_gauges(&self, published: &PublicConfig, now: Seconds) {
         let (host, telemetry) = (&self.store.host, &self.store.telemetry);
-        let ranking = heavy::ranking(&self.store, &heavy::CLIENTS, now);
+        let ranking = heavy::ranking(&self.store, &heavy::CLIENTS, &heavy::RECENT, now);
         let heaviest = ranking.first.iter().map(|hitter| hitter.requests.0).fold(0.0, f64::max);
         let anonymous = ranking
             .first

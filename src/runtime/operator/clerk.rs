@@ -65,7 +65,12 @@ impl Clerk<'_> {
         if answer.sources.iter().all(|[label, _]| fingerprint(label) != source) {
             return Err("the config has no such key source".into());
         }
-        let standings = classifier.standings(client, source, self.now);
+        let mut standings = classifier.standings(client, source, self.now);
+        self.table.update(self.now, client, |slot| {
+            answer.client = report(&order, &mut standings, self.orders, slot);
+            Err::<(), ()>(())
+        });
+        answer.client.has_override = classifier.has_override(client);
         let who = format!("client {} of {}", Digest(order.digest), order.label()[0]);
         match kind {
             SHOW => self.ask_fleet(&order, &standings),
@@ -81,12 +86,6 @@ impl Clerk<'_> {
                 self.enter(&[grant], &format!("granted {who} {amount} in {limit} for {lasts}s"))?;
             }
         }
-        let (mut standings, orders) = (standings, self.orders);
-        self.table.update(self.now, client, |slot| {
-            answer.client = report(&order, &mut standings, orders, slot);
-            Err::<(), ()>(())
-        });
-        answer.client.has_override = classifier.has_override(client);
         Ok(())
     }
 

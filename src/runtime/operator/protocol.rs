@@ -38,6 +38,7 @@ pub struct Answer {
     pub probe: u64,
     /// What the listener's VM digests keys with.
     pub digest_key: Option<[u64; 2]>,
+    /// As it was before the command.
     pub client: ClientReport,
 }
 

@@ -12,13 +12,13 @@ use crate::admit::orders::{self, Order};
 use crate::config::Fleet;
 use crate::fleet::View;
 use crate::host::Host;
-use crate::measure::heavy::{self, By, Hitter, RANKED};
+use crate::measure::heavy::{self, By, Hitter, Period, RANKED};
 use crate::policy::journal::rounded;
 use crate::request::digest::Digest;
 use crate::runtime::checkpoint::{self, Checkpoint};
 use crate::runtime::election::{Election, PublicConfig};
 use crate::runtime::gate_list::{self, Listing};
-use crate::runtime::registry;
+use crate::runtime::{history, registry};
 use crate::store::Store;
 use crate::telemetry::cluster_label;
 use crate::units::{Seconds, seconds};
@@ -26,11 +26,14 @@ use std::rc::Rc;
 
 /// A limiter whose filters have been gone this long is left out.
 const GONE: Seconds = seconds(10.0);
+/// The upstreams of one limiter whose history is given. Each is some 5 KB of the view.
+const MAX_CHARTED: usize = 50;
 
-pub fn collect(host: &Rc<dyn Host>, now: Seconds) -> Status {
+pub fn collect(host: &Rc<dyn Host>, with_history: bool, now: Seconds) -> Status {
     let names = registry::names(host);
-    let limiters =
-        names.into_iter().filter_map(|name| limiter(&Store::new(host.clone(), &name), name, now));
+    let limiters = names
+        .into_iter()
+        .filter_map(|name| limiter(&Store::new(host.clone(), &name), name, with_history, now));
     Status { version: crate::VERSION.into(), limiters: limiters.collect() }
 }
 
@@ -42,27 +45,18 @@ fn finite(value: f64) -> Option<f64> {
     value.is_finite().then(|| rounded(value))
 }
 
-fn limiter(store: &Store, name: String, now: Seconds) -> Option<LimiterStatus> {
+fn limiter(store: &Store, name: String, with_history: bool, now: Seconds) -> Option<LimiterStatus> {
     let election = Election::read(store);
     if now - election.config.renewed > GONE {
         return None;
     }
     let lease = election.lease;
-    let ranking = heavy::ranking(store, &heavy::CLIENTS, now);
-    let ranked = |by: By| {
-        let client = |hitter: &Hitter| ClientStatus {
-            source: hitter.source(),
-            digest: Digest(hitter.digest).to_string(),
-            key: hitter.key(),
-            requests: rounded(hitter.requests.per(ranking.head.span).0),
-            rejected: rounded(hitter.rejected.per(ranking.head.span).0),
-            in_flight: rounded(hitter.time / ranking.head.span),
-        };
-        by.top(&ranking.first, RANKED).iter().map(client).collect()
-    };
     let config = PublicConfig::read(store).unwrap_or_default().config;
     let gates = gate_list::read(store);
     let orders = orders::read(store).first;
+    let Rankings { heaviest, most_rejected, endpoints } =
+        rankings(store, &gates, &heavy::RECENT, now);
+    let mut charts_left = if with_history { MAX_CHARTED } else { 0 };
     Some(LimiterStatus {
         orders: orders.iter().filter_map(|it| order(it, now)).collect(),
         name,
@@ -72,10 +66,12 @@ fn limiter(store: &Store, name: String, now: Seconds) -> Option<LimiterStatus> {
             run_by: if lease.is_service() { "service" } else { "filter" }.into(),
             age: ago(lease.renewed, now),
         },
-        upstreams: gates.iter().map(|gate| upstream(store, gate, now)).collect(),
-        heaviest: ranked(By::Time),
-        most_rejected: ranked(By::Rejections),
-        endpoints: endpoints(store, &gates, now),
+        upstreams: gates.iter().map(|gate| upstream(store, gate, &mut charts_left, now)).collect(),
+        heaviest,
+        most_rejected,
+        endpoints,
+        last_hour: rankings(store, &gates, &heavy::HOUR, now),
+        last_day: rankings(store, &gates, &heavy::DAY, now),
     })
 }
 
@@ -110,8 +106,33 @@ fn published(store: &Store, cluster: &str, now: Seconds) -> Option<Published> {
     Published::read(store, &Published::key(store, cluster), now)
 }
 
-fn endpoints(store: &Store, gates: &[Listing], now: Seconds) -> Vec<EndpointStatus> {
-    let ranking = heavy::ranking(store, &heavy::ENDPOINTS, now);
+fn rankings(store: &Store, gates: &[Listing], period: &Period, now: Seconds) -> Rankings {
+    let ranking = heavy::ranking(store, &heavy::CLIENTS, period, now);
+    let ranked = |by: By| {
+        let client = |hitter: &Hitter| ClientStatus {
+            source: hitter.source(),
+            digest: Digest(hitter.digest).to_string(),
+            key: hitter.key(),
+            requests: rounded(hitter.requests.per(ranking.head.span).0),
+            rejected: rounded(hitter.rejected.per(ranking.head.span).0),
+            in_flight: rounded(hitter.time / ranking.head.span),
+        };
+        by.top(&ranking.first, RANKED).iter().map(client).collect()
+    };
+    Rankings {
+        heaviest: ranked(By::Time),
+        most_rejected: ranked(By::Rejections),
+        endpoints: endpoints(store, gates, period, now),
+    }
+}
+
+fn endpoints(
+    store: &Store,
+    gates: &[Listing],
+    period: &Period,
+    now: Seconds,
+) -> Vec<EndpointStatus> {
+    let ranking = heavy::ranking(store, &heavy::ENDPOINTS, period, now);
     let endpoint = |hitter: &Hitter| {
         let cluster = hitter.source();
         let gate = gates.iter().find(|gate| gate.cluster == cluster);
@@ -128,7 +149,18 @@ fn endpoints(store: &Store, gates: &[Listing], now: Seconds) -> Vec<EndpointStat
     By::Time.top(&ranking.first, 2 * RANKED).iter().map(endpoint).collect()
 }
 
-fn upstream(store: &Store, gate: &Listing, now: Seconds) -> UpstreamStatus {
+fn upstream(
+    store: &Store,
+    gate: &Listing,
+    charts_left: &mut usize,
+    now: Seconds,
+) -> UpstreamStatus {
+    let mut history = Vec::new();
+    for mut point in if *charts_left > 0 { history::read(store, gate.name()) } else { Vec::new() } {
+        point[0] = ago(seconds(point[0]), now);
+        history.extend((point[0] < history::SPAN.0).then(|| point.map(finite)));
+    }
+    *charts_left -= usize::from(!history.is_empty());
     let Checkpoint { head: summary, .. } = store.read(&checkpoint::key(store, gate.name()));
     let limits = published(store, gate.name(), now).map(|published| published.limits);
     let queued = Gate::queued(store, gate.name(), now);
@@ -154,5 +186,6 @@ fn upstream(store: &Store, gate: &Listing, now: Seconds) -> UpstreamStatus {
             saturation: summary.saturation.get().map(rounded),
         },
         changes: changes.collect(),
+        history,
     }
 }

@@ -24,6 +24,17 @@ pub struct LimiterStatus {
     /// An operator's blocks, grants and cap that are in force.
     #[serde(default)]
     pub orders: Vec<OrderStatus>,
+    #[serde(default)]
+    pub last_hour: Rankings,
+    #[serde(default)]
+    pub last_day: Rankings,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Rankings {
+    pub heaviest: Vec<ClientStatus>,
+    pub most_rejected: Vec<ClientStatus>,
+    pub endpoints: Vec<EndpointStatus>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -79,6 +90,9 @@ pub struct UpstreamStatus {
     pub signals: SignalsStatus,
     /// Newest first.
     pub changes: Vec<ChangeStatus>,
+    /// Empty unless asked for. Oldest first: the time ago, demand, admitted, the ceiling and p95.
+    #[serde(default)]
+    pub history: Vec<[Option<f64>; 5]>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
