@@ -86,6 +86,15 @@ impl Experiment {
     pub fn observe(&mut self, timing: Timing, limit: Requests) {
         let sample = &timing.sample;
         if sample.start >= self.began && sample.load > Requests::ZERO && sample.load <= limit {
+            // A prompt answer after nothing but overdue ones is the end of a stall.
+            let is_past = |it: &Timing| it.is_overdue() && it.sample.end() <= sample.start;
+            if self.before.outcomes.mostly_expired()
+                && !timing.is_overdue()
+                && timing.is_served()
+                && self.later.timings.iter().all(is_past)
+            {
+                (self.later, self.first) = (Cohort::default(), None);
+            }
             self.first = Some(self.first.unwrap_or(sample.start).min(sample.start));
             self.later.add(timing);
         } else if (self.since..self.began).contains(&sample.start) {
@@ -151,12 +160,12 @@ impl Experiment {
         } else if was_failing && outcomes.failing() > failing / 3.0 {
             // Relieving an overload costs no successes.
             let succeeded = after.load * (outcomes.served / outcomes.all / after.ratio);
-            let kept = outcomes.served > 0.0 && succeeded > busy * (CUT + 0.15);
+            let kept = outcomes.served > 0.0 && succeeded > busy * RETEST;
             if kept || is_later { Finding::Congested } else { Finding::NoEffect }
         } else if !after.is_slower_than_usual()
             && (was_failing
                 || is_later
-                || before.lateness.delay > TROUBLE && after.ratio < before.ratio * (CUT + 0.1))
+                || before.lateness.delay > TROUBLE && after.ratio < before.ratio * MOSTLY)
         {
             Finding::Relieved
         } else if is_later || was_failing {

@@ -8,7 +8,8 @@
 //! A queue for workers delays every request alike, and a shared CPU stretches every one alike. Both
 //! are fitted, and the better gives the ratio. Many quick requests then measure it for a few slow ones.
 
-use super::estimate::{Lateness, SeriesId, Timing, Usual};
+use super::estimate::{Lateness, SeriesId, Timing};
+use super::series::Usual;
 use super::tuning::*;
 use crate::units::{Requests, Seconds, requests, seconds};
 
@@ -184,7 +185,9 @@ impl Level {
             &|usual, factor| (usual.root * factor, usual.root),
             &|usual, factor| noise(usual) * factor.max(0.1),
         );
-        let (ratio, error, doubt) = match delay.misfit <= stretch.misfit {
+        // The starts of streams show a wait for a place, and nothing of how long one is held.
+        let is_partial = timings.iter().any(|it| it.partial) && outcomes.all < ROUND.0;
+        let (ratio, error, doubt) = match is_partial || delay.misfit <= stretch.misfit {
             true => (1.0 + delay.value / usual, delay.error / usual, delay.doubt / usual),
             false => (
                 stretch.value.powi(2),
@@ -246,7 +249,7 @@ impl Level {
     }
 
     pub fn is_usable(&self) -> bool {
-        self.stretch_error <= 2.0 * PRECISION.0
+        self.stretch_error <= NOTABLE
     }
 
     /// Whether it rests on enough requests to compare it with another.
@@ -254,21 +257,3 @@ impl Level {
         self.outcomes.all >= ROUND.0 && self.stretch_error <= PRECISION.0
     }
 }
-
-impl std::fmt::Display for Level {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(
-            f,
-            "[n{:.0} load {:.1} busy {:.1} r {:.2}±{:.2} D {:.0} L {:.0} u {:.0} f {:.2}]",
-            self.outcomes.all,
-            self.load.0,
-            self.busy.0,
-            self.ratio,
-            self.error,
-            self.lateness.delay.0 * 1e3,
-            self.latency.0 * 1e3,
-            self.usual.0 * 1e3,
-            self.outcomes.failing()
-        )
-    }
-} // TEMPORARY

@@ -1,10 +1,9 @@
 //! The `auto` policy.
 //!
-//! It learns each endpoint's usual time ([`estimate`]). When a queue grows ([`suspicion`]), failures
-//! rise or a target is exceeded, it bounds the requests in flight to the endpoints concerned
+//! It learns each endpoint's usual time ([`series`]). When a queue grows, failures rise or a target
+//! is exceeded ([`trigger`]), it bounds the requests in flight to the endpoints concerned
 //! ([`bound`]). Those over the bound only wait, until an [`experiment`] has shown that it helps.
 
-macro_rules! trace { ($($t:tt)*) => { if cfg!(feature = "testing") && std::env::var_os("DBG").is_some() { println!($($t)*) } } } // TEMPORARY
 mod bound;
 mod bypass;
 mod ceiling;
@@ -12,7 +11,11 @@ mod estimate;
 mod experiment;
 mod level;
 mod log;
+mod series;
 mod suspicion;
+#[cfg(test)]
+mod tests;
+mod trigger;
 mod tuning;
 
 use self::log::Log;
@@ -22,14 +25,16 @@ use crate::admit::gate::limits::{Limits, Published};
 use crate::config::Config;
 use crate::measure::flights::{MAX_BOUNDS, Profile};
 use crate::measure::samples::Span;
-use crate::units::{Requests, Seconds, TokenRate, requests};
+use crate::units::{Seconds, TokenRate, requests};
 use bound::{Bound, Lifted};
 use bytemuck::{Pod, Zeroable};
 use ceiling::Ceiling;
-use estimate::{Estimates, Lateness, Series, Sums, Timing};
+use estimate::Estimates;
 use experiment::Backoff;
-use level::{Level, usual_time};
-use suspicion::{Growth, Late, Suspicion};
+use series::{Series, Sums};
+use trigger::Trouble;
+
+use suspicion::{Late, Suspicion};
 use tuning::*;
 
 /// What is usual for one endpoint, as a checkpoint keeps it.
@@ -39,14 +44,6 @@ pub struct Learned {
     endpoint: u32,
     is_stream: u32,
     usual: Sums,
-}
-
-/// What calls for an experiment.
-#[derive(Clone, Copy, PartialEq)]
-enum Trouble {
-    Queue,
-    Failures,
-    Target,
 }
 
 #[derive(Default)]
@@ -129,201 +126,6 @@ impl Auto {
         }
     }
 
-    /// How the requests since a time have fared, at the endpoints that `select` picks.
-    fn level(&self, since: Seconds, select: &dyn Fn(&Series) -> bool) -> Level {
-        let selected = self
-            .log
-            .ended_after(since)
-            .filter(|it| self.estimates.series.get(&it.series()).is_some_and(select));
-        let timings: Vec<Timing> = selected.copied().collect();
-        Level::of(&timings, Requests::ZERO, usual_time(timings.iter()))
-    }
-
-    fn free_series(&mut self) -> impl Iterator<Item = &mut Series> {
-        self.estimates.series.values_mut().filter(|series| series.bound.is_none())
-    }
-
-    /// Sets a bound if anything calls for one.
-    fn suspect(&mut self, config: &Config, seen: &Observation) -> Option<()> {
-        let now = seen.now;
-        let index = self.bounds.iter().position(Option::is_none)?;
-        let [queue, failures, target] = self.backoffs.map(|backoff| now >= backoff.until);
-        // A queue is never ignored, but after a false alarm it must be longer.
-        let least_delay = if queue { TROUBLE } else { UNNOTICED };
-        let slow_after = config.adapt.latency_p95.map(|target| target.seconds());
-        let is_slow = slow_after.is_some_and(|target| seen.latency_p95 > Some(target));
-        self.slow_since = is_slow.then(|| self.slow_since.unwrap_or(now));
-
-        let (trouble, since, first_delay) = if let Some(growth) =
-            self.suspicion.growth(least_delay, now).or_else(|| self.surge(queue))
-        {
-            let middle = growth.since + (now - growth.since) / 2.0;
-            let level = self.level(middle, &|it| it.bound.is_none() && it.was_late(now));
-            let level = Some(level).filter(|it| {
-                it.is_slower_than_usual()
-                    && it.lateness.delay > least_delay / 2.0
-                    && it.lateness.stretch > 2.0 * PRECISION.0
-            })?;
-            let first_delay = std::mem::take(&mut self.suspicion)
-                .least_delay
-                .unwrap_or_default()
-                .min(level.usual);
-            // An endpoint that is as late as those under a bound waits on the same thing.
-            let is_same = |slot: &Option<(Bound, _)>| {
-                slot.as_ref().is_some_and(|(it, _)| it.level.lateness.delay > growth.delay / 2.0)
-            };
-            let were_cleared =
-                self.estimates.series.values().any(|it| it.cleared && it.was_late(now));
-            let joined = self.bounds.iter().position(is_same).filter(|_| !were_cleared);
-            self.free_series()
-                .filter(|it| it.was_late(now) && it.seen > growth.since)
-                .for_each(|it| it.cover(joined.unwrap_or(index)));
-            if joined.is_some() {
-                return None;
-            }
-            self.estimates.enlist(index, level.lateness, growth.since);
-            (Trouble::Queue, growth.since, first_delay)
-        } else if let Some(since) = failures.then(|| self.failing_since(config)).flatten() {
-            let failing =
-                |it: &&mut Series| it.seen > since && it.recent_failures.mean > it.failure_share();
-            self.free_series().filter(failing).for_each(|series| series.cover(index));
-            self.estimates.enlist(index, Lateness::default(), since);
-            (Trouble::Failures, since, Seconds::ZERO)
-        } else if let Some(since) =
-            self.slow_since.filter(|since| target && now - *since > IDLE && !self.is_binding())
-        {
-            let slow = |it: &&mut Series| {
-                it.seen > since
-                    && it.usual().map(|usual| usual.at(LIKELY).max(it.recent_time(LIKELY)))
-                        > slow_after
-            };
-            let answers = self
-                .estimates
-                .series
-                .iter_mut()
-                .filter(|(id, it)| id.1 == Span::Answer && it.bound.is_none());
-            answers.map(|(_, series)| series).filter(slow).for_each(|series| series.cover(index));
-            self.slow_since = None;
-            (Trouble::Target, since, Seconds::ZERO)
-        } else {
-            return None;
-        };
-
-        let log = self.log.under(index, &self.estimates);
-        let since = self.log.reach(since);
-        let lately = if trouble == Trouble::Queue { since + (now - since) / 2.0 } else { since };
-        let members = || self.estimates.holders(index);
-        members().next()?;
-        let in_flight = self.estimates.in_flight(index);
-        let calm: Requests = members().map(Series::load).sum();
-        let timings: Vec<Timing> = log.ended_after(lately).copied().collect();
-        let (level, busy) = (
-            Level::of(&timings, in_flight, usual_time(log.ended_after(since))),
-            log.busy(since, now),
-        );
-        let (load, wanted) = match trouble {
-            Trouble::Queue => {
-                // The least delay seen may be a slowdown, which those that were late would need room for.
-                let late = log
-                    .ended_after(since)
-                    .filter(|it| !it.partial && it.sample.latency > it.work + first_delay);
-                let late = requests(late.map(|it| f64::from(it.sample.weight)).sum())
-                    .per((now - since).max(JITTER));
-                (in_flight, level.full(busy + late * first_delay).max(calm))
-            }
-            _ if level.outcomes.mostly_expired() => {
-                (in_flight, level.full(busy.max(calm)).max(in_flight / (4.0 * ROUND.0)))
-            }
-            _ => {
-                let arrivals: f64 = timings
-                    .iter()
-                    .filter(|it| !it.partial)
-                    .map(|it| f64::from(it.sample.weight))
-                    .sum();
-                let load = requests(
-                    arrivals * (level.latency.max(level.usual) / (now - since).max(JITTER)),
-                );
-                (load, (busy * (CUT + 0.2)).max(load / 4.0))
-            }
-        };
-        let busy = if level.outcomes.mostly_expired() { busy.max(calm) } else { busy };
-        let before = Level { load: load.max(LEAST_LIMIT), busy, ..level };
-        trace!(
-            "{:.2} SUSPECT {} {before} wanted {:.1} members {} span {:.2}",
-            now.0 - 1000.0,
-            trouble as u8,
-            wanted.0,
-            members().count(),
-            (now - since).0
-        );
-        let mut bound = Bound::holding(index, load, before, log, now);
-        bound.test(before, lately, wanted, now);
-        bound.second_chance = trouble == Trouble::Queue || level.outcomes.expired > 0.0;
-        *self.bounds.get_mut(index)? = Some((bound, trouble));
-        Some(())
-    }
-
-    /// Slow requests take long to show a queue that grows. A little lateness in a surge of them is enough.
-    fn surge(&self, allowed: bool) -> Option<Growth> {
-        let is_suspect = |it: &Series| {
-            it.bound.is_none() && it.time() > Some(TROUBLE * 2.0) && it.has_surged() && it.is_late()
-        };
-        self.estimates.series.values().find(|it| allowed && is_suspect(it))?;
-        let suspects = self
-            .log
-            .iter()
-            .filter(|it| self.estimates.series.get(&it.series()).is_some_and(is_suspect));
-        let longest = suspects
-            .clone()
-            .take(ROUND.0 as usize)
-            .map(|timing| timing.sample.latency)
-            .fold(UNNOTICED, Seconds::max);
-        let recent = suspects
-            .take(4 * ROUND.0 as usize)
-            .take_while(|it| self.now - it.sample.end() < longest * 2.0);
-        let since = recent.last()?.sample.end();
-        let level = self.level(since + (self.now - since) / 2.0, &is_suspect);
-        let is_sure = level.ratio > 1.0 + SURE * level.error
-            && level.lateness.delay > TROUBLE
-            && level.ratio < 2.0;
-        is_sure.then_some(Growth { since, delay: level.lateness.delay })
-    }
-
-    /// Since when endpoints under no bound have been failing, if that is worth an experiment.
-    fn failing_since(&self, config: &Config) -> Option<Seconds> {
-        self.log.iter().take(RECENT.0 as usize).find(|timing| timing.failure > 0.0)?;
-        let is_failing = |it: &Series| {
-            let share = it.failure_share();
-            it.bound.is_none()
-                && it.recent_failures.mean
-                    > share + (share * (1.0 - share) * it.recent_failures.variance).sqrt() * LIKELY
-        };
-        let failures = self.log.iter().filter(|it| {
-            it.failure > 0.0 && self.estimates.series.get(&it.series()).is_some_and(is_failing)
-        });
-        let ends: Vec<Seconds> = failures.map(|timing| timing.sample.end()).collect();
-        let mut windows = [3.0, 12.0]
-            .into_iter()
-            .filter_map(|times| ends.iter().take((times * FAILURES) as usize + 1).next_back());
-        windows
-            .find(|since| {
-                self.is_worth_a_test(config, &self.level(**since, &is_failing), self.now - **since)
-            })
-            .copied()
-    }
-
-    /// Whether the failures of this level, which came in `span`, call for an experiment.
-    fn is_worth_a_test(&self, config: &Config, level: &Level, span: Seconds) -> bool {
-        let outcomes = level.outcomes;
-        // It lasts until more failures than these would have come, and holds back a part of the requests.
-        let setback = (span + level.latency) * 2.0 * (1.0 - CUT).max(outcomes.failing());
-        let looks_like_overload =
-            outcomes.expired * 2.0 > outcomes.failures || level.is_slower_than_usual();
-        let worth_it =
-            setback < UNNOTICED || looks_like_overload || config.adapt.error_rate.is_some();
-        outcomes.are_failing(config.adapt.error_rate().max(MANY_FAILURES)) && worth_it
-    }
-
     fn step_bounds(&mut self, config: &Config, seen: &Observation) {
         for (index, slot) in self.bounds.iter_mut().enumerate() {
             let Some((bound, trouble)) = slot else {
@@ -392,24 +194,6 @@ impl Policy for Auto {
     ) -> Option<(TokenRate, Cause)> {
         (self.now, self.shadow) = (seen.now, config.shadow);
         self.observe(seen);
-        for (id, s) in &self.estimates.series {
-            if cfg!(feature = "testing")
-                && std::env::var_os("DBGS").is_some()
-                && (seen.now.0 % 1.0) < seen.elapsed.0
-            {
-                println!(
-                    "{:.2} {id:?} n {:.0} {:?} recent {:.3} late {} surged {} fl {} b {:?}",
-                    seen.now.0 - 1000.0,
-                    s.usual().map_or(0.0, |u| u.count),
-                    s.usual().map(|u| (u.mean.0, u.spread)),
-                    s.recent_time(0.0).0,
-                    s.is_late(),
-                    s.has_surged(),
-                    s.in_flight.0,
-                    s.bound
-                );
-            }
-        } // TEMPORARY
         self.step_bounds(config, seen);
         self.suspect(config, seen);
         self.estimates.default_bound = self.bounds.iter().position(Option::is_some);

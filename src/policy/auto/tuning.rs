@@ -9,8 +9,8 @@ pub const MAX_SERIES: usize = 96;
 pub const MAX_CLIENTS: usize = 1024;
 /// An endpoint has a usual time once it has answered this many requests.
 pub const KNOWN: f64 = 2.0;
-/// After its first few, times are set aside for this long, or for this many usual times, and then as long again. If
-/// they were the start of an overload that has been noticed by then, and they never become usual.
+/// After its first few, times are set aside for this long, or for this many usual times, and then as
+/// long again. If they began an overload, that has been noticed by then, and they never become usual.
 pub const QUARANTINE: (Seconds, f64) = (seconds(1.0), 4.0);
 /// What is usual reflects this much time, and at least this many requests.
 pub const MEMORY: (Seconds, f64) = (seconds(30.0), 100.0);
@@ -52,7 +52,8 @@ pub const LIKELY: f64 = 2.0;
 pub const UNNOTICED: Seconds = seconds(0.25);
 /// The failures beyond the usual that it takes to suspect anything, or to clear an experiment.
 pub const FAILURES: f64 = 4.0;
-
+/// The numbers of latest failures that are tried as a window.
+pub const FAILURE_WINDOWS: [usize; 2] = [12, 48];
 /// Prompt failures are worth an experiment from this share of requests. Fewer cost less than it would.
 pub const MANY_FAILURES: f64 = 0.06;
 
@@ -68,6 +69,8 @@ pub const LEAST_LIMIT: Requests = requests(0.2);
 pub const ROUND: (f64, Seconds) = (8.0, seconds(0.04));
 /// With no queue in the upstream the bound gathers speed: by this factor each round, up to doubling.
 pub const ACCELERATION: f64 = 1.25;
+/// The rounds by which that is ahead: with no queue at all and under the calm load, with no queue, and otherwise.
+pub const HEAD_START: (i32, i32, i32) = (2, -1, -4);
 /// A cap that failures have set rises by this share after a round without any, and then ever faster.
 pub const CAP_STEP: f64 = 0.01;
 /// A bound that has held nothing back for this long is lifted.
@@ -77,7 +80,14 @@ pub const IDLE: Seconds = seconds(5.0);
 
 /// An experiment leaves at most this share of the load in flight, so that its effect stands out.
 pub const CUT: f64 = 0.7;
-/// It ends once it knows latency to this share, or after this many latencies.
+/// One that only checks a bound leaves this share of the busy workers, which costs little.
+pub const RETEST: f64 = 0.85;
+/// Throughput counts as kept from this share of what it was.
+pub const KEPT: f64 = 0.9;
+/// A difference matters beyond this share, and the rest counts as most.
+pub const NOTABLE: f64 = 0.2;
+pub const MOSTLY: f64 = 1.0 - NOTABLE;
+/// An experiment ends once it knows latency to this share, or after this many latencies.
 pub const PRECISION: (f64, f64) = (0.1, 5.0);
 /// While latency is still moving it measures again, at most this many times.
 pub const RESTARTS: u32 = 4;

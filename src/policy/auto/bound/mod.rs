@@ -7,15 +7,19 @@
 //! That holds only while the usual times do. So every large cut is an [`Experiment`], which shows
 //! whether there was a queue to cut.
 
-use super::estimate::{Estimates, Series, SeriesId, Timing};
+mod hold;
+mod members;
+
+use super::estimate::{Estimates, Timing};
 use super::experiment::{Backoff, Comparison, Experiment, Finding};
-use super::level::{Level, Outcomes, by_series};
-use super::log::{Cohort, Log, busy};
+use super::level::{Level, Outcomes};
+use super::log::{Cohort, Log};
 use super::tuning::*;
 use crate::admit::gate::limits;
-use crate::measure::samples::Span;
 use crate::policy::Observation;
 use crate::units::{Requests, Seconds, requests};
+use hold::Cap;
+use members::times;
 
 enum Phase {
     /// With the most busy workers that the current run of cuts has seen, if one has helped.
@@ -29,15 +33,6 @@ enum Phase {
 pub enum Lifted {
     Unused,
     NoEffect,
-}
-
-/// A limit that failures have set, and the share by which it next rises.
-#[derive(Clone, Copy)]
-struct Cap {
-    limit: Requests,
-    step: f64,
-    /// What an experiment has shown to be free of failures.
-    clean: Requests,
 }
 
 pub struct Bound {
@@ -73,12 +68,6 @@ pub struct Bound {
     waiting: (Seconds, Seconds),
     /// When the upstream last showed that it has no more room.
     full: Seconds,
-}
-
-/// The times of one series, as if from an ordinary client.
-fn times(timings: &[Timing], id: SeriesId) -> impl Iterator<Item = Seconds> {
-    let own = timings.iter().filter(move |timing| timing.series() == id && timing.is_served());
-    own.map(|timing| timing.sample.latency / timing.factor)
 }
 
 impl Bound {
@@ -186,7 +175,7 @@ impl Bound {
                     // The innocent must not wait for a slow experiment, nor keep it from starting.
                     let (before, earlier) = (experiment.before, experiment.earlier.timings.clone());
                     self.reviewed = now;
-                    if self.free_the_spared(&earlier, estimates, now) {
+                    if self.free_the_spared(&earlier, estimates) {
                         let (load, busy) =
                             (estimates.in_flight(self.index), self.log.busy(began, now));
                         self.test(
@@ -221,12 +210,10 @@ impl Bound {
             comparison;
         // Past the knee throughput falls. If it has not, noise has hidden the fall in latency.
         if finding == Finding::NoEffect
-            && busiest
-                .is_some_and(|busy| after.is_slower_than_usual() && after.busy > busy * (CUT + 0.2))
+            && busiest.is_some_and(|busy| after.is_slower_than_usual() && after.busy > busy * KEPT)
         {
             finding = Finding::Congested;
         }
-        trace!("{:.2} #{} {finding:?} {after}   <- {before}", now.0 - 1000.0, self.index);
         (self.level, self.roomy_rounds, self.phase) = (after, 0, Phase::Holding);
         (self.since_cap_moved, self.round, self.round_began) =
             (Outcomes::default(), Cohort::default(), now);
@@ -236,10 +223,11 @@ impl Bound {
         if failures_stay {
             estimates.members(self.index).for_each(|(_, series)| series.accept_failures());
         }
-        let freed = self.free_the_spared(&earlier, estimates, now);
+        let freed = self.free_the_spared(&earlier, estimates);
         if finding == Finding::NoEffect
             && !failures_stay
-            && (freed || self.second_chance && busiest.is_none())
+            && (freed
+                || self.second_chance && busiest.is_none() && after.lateness.stretch > NOTABLE)
         {
             // The cut may have missed the cause, or other proxies may have taken up the room.
             self.second_chance &= freed;
@@ -277,7 +265,7 @@ impl Bound {
         }
 
         // There is no queue now, so these times are the usual ones.
-        let has_changed = after.lateness.stretch.abs() > 2.0 * PRECISION.0
+        let has_changed = after.lateness.stretch.abs() > NOTABLE
             || after.is_slower_than_usual()
             || after.is_quicker_than_usual();
         let stretch = 1.0 + after.lateness.stretch;
@@ -315,203 +303,6 @@ impl Bound {
         if let Phase::Testing(_, busiest) = &mut self.phase {
             *busiest = Some(busy);
         }
-    }
-
-    fn hold(&mut self, estimates: &mut Estimates, tolerated: f64, seen: &Observation) {
-        let (now, began) = (seen.now, self.round_began);
-        let span = now - began;
-        let round = self.round.representative(span, self.index, estimates);
-        let enough = if span > self.level.latency * PRECISION.1 + UNNOTICED {
-            KNOWN
-        } else if self.roomy_rounds > 0 {
-            ROUND.0 / 2.0
-        } else {
-            ROUND.0
-        };
-        if (round.len() as f64) < enough || span < ROUND.1 {
-            return;
-        }
-        let mut level = Level::of(&round, self.limit, self.log.usual());
-        // Where a few requests take most of the time, the queue comes and goes with them. Only what
-        // is plain needs no mean over several of those.
-        let is_whole = span > (self.log.long() * 2.0).max(level.latency)
-            && (level.is_usable() || level.has_lasted(span));
-        let is_severe = level.lateness.delay - level.usual * (SURE * level.error) > UNNOTICED
-            && span > level.latency / 2.0;
-        let slack = level.full(level.load) / level.load - 1.0;
-        let is_clear = level.ratio + LIKELY * level.error < 1.0 + slack / 2.0
-            && (span > level.latency || self.roomy_rounds > 0);
-        if !(is_whole || is_severe || is_clear && span > self.log.long() / 2.0) {
-            return;
-        }
-        if is_whole && !is_severe {
-            // The work that was done needs no model of the queue.
-            let done = busy(self.round.timings.iter(), span).min(level.load);
-            level.busy = (level.busy + level.busy.max(done)) / 2.0;
-        }
-        let (wanted, waited) = (level.full(level.busy), self.waiting.1 > began);
-        self.level = level;
-        self.review_members(estimates, now);
-        trace!(
-            "{:.2} #{}   hold {:.1} {level} m{} {}",
-            now.0 - 1000.0,
-            self.index,
-            self.limit.0,
-            estimates.members(self.index).count(),
-            self.refuses(now)
-        );
-
-        let has_room = level.load - level.busy < (wanted - level.busy) / 2.0;
-        let is_capped = self.cap.is_some_and(|cap| cap.limit <= self.limit);
-        self.roomy_rounds =
-            if has_room && waited && !is_capped { self.roomy_rounds + 1 } else { 0 };
-        let boost =
-            ACCELERATION.powi((self.roomy_rounds - if is_clear { 1 } else { 4 }).max(0)).min(2.0);
-        // A difference that may be noise moves the limit only part of the way.
-        let (difference, noise) =
-            ((wanted / self.limit).ln().powi(2), (LIKELY * level.error / level.ratio).powi(2));
-        let step = (wanted - self.limit) * (difference / (difference + noise)).max(1.0 / ROUND.0);
-        let mut limit = match step > Requests::ZERO {
-            true if waited => ((self.limit + step) * boost).min(self.limit * 2.0),
-            false if wanted < level.load => self.limit + step,
-            _ => self.limit,
-        };
-        let failing = self.follow_failures(&level, waited, tolerated);
-        limit = self.cap.map_or(limit, |cap| limit.min(cap.limit)).max(LEAST_LIMIT);
-        if level.is_slower_than_usual() && !has_room
-            || self.cap.is_some_and(|cap| cap.step < SLACK.0)
-        {
-            self.full = now;
-        }
-        self.summit = self.summit.max(limit).min(level.load.max(limit) * 2.0);
-
-        // Proxies that share an upstream must go below its knee together, or none would see it.
-        let period = 2f64.powf(self.retest.pause.max(BACKOFF.0).0.log2().ceil());
-        let due = (seen.wall_clock.0 / period).floor()
-            != ((seen.wall_clock - (now - began)).0 / period).floor();
-        let since = began - level.latency;
-        if let Some(outcomes) = failing.filter(|_| self.cap.is_none_or(|cap| cap.limit < cap.clean))
-        {
-            let busy = level.busy * (1.0 - outcomes.failing());
-            self.test(Level { outcomes, busy, ..level }, since, limit.max(self.limit / 2.0), now);
-        } else if (limit < self.summit * CUT * CUT || !self.shown)
-            && limit < self.limit
-            && level.is_slower_than_usual()
-        {
-            self.test(level, since, limit.max(self.limit / 2.0), now);
-            self.second_chance = self.shown && level.lateness.delay > TROUBLE;
-        } else if due && waited && !has_room && now - self.retest.until > -self.retest.pause / 2.0 {
-            self.test(level, since, (level.busy * (CUT + 0.15)).max(self.limit / 2.0), now);
-            self.second_chance = false;
-        } else {
-            self.limit = limit;
-        }
-    }
-
-    /// Moves the cap. Returns the outcomes since it last moved, if too many have failed.
-    fn follow_failures(&mut self, level: &Level, waited: bool, tolerated: f64) -> Option<Outcomes> {
-        let outcomes = self.since_cap_moved;
-        let failing = outcomes.are_failing(if self.cap.is_some() {
-            tolerated
-        } else {
-            tolerated.max(MANY_FAILURES)
-        });
-        if let Some(cap) = self.cap.as_mut().filter(|_| failing) {
-            cap.limit =
-                level.load.min(self.limit) * (1.0 - outcomes.failing() - 2.0 * CAP_STEP).max(0.5);
-            cap.step = CAP_STEP;
-        } else if !failing
-            && (outcomes.all < 4.0 * ROUND.0
-                || outcomes.failing() > tolerated && outcomes.all < MEMORY.1)
-        {
-            return None;
-        } else if let Some(cap) = self.cap.filter(|_| waited) {
-            let raised =
-                Cap { limit: cap.limit * (1.0 + cap.step), step: cap.step * ACCELERATION, ..cap };
-            self.cap = Some(raised).filter(|cap| cap.limit < self.limit * 2.0);
-        }
-        self.since_cap_moved = Outcomes::default();
-        failing.then_some(outcomes)
-    }
-
-    /// Ends the round: corrects usual times that were too long, frees the unaffected, and covers further suspects.
-    fn review_members(&mut self, estimates: &mut Estimates, now: Seconds) {
-        let since = std::mem::replace(&mut self.round_began, now);
-        std::mem::take(&mut self.round)
-            .timings
-            .into_iter()
-            .for_each(|timing| self.recent.add(timing));
-        if now - self.reviewed < UNNOTICED.max(self.level.latency * 2.0)
-            || (self.recent.timings.len() as f64) < 4.0 * ROUND.0
-        {
-            return;
-        }
-        let span = now - std::mem::replace(&mut self.reviewed, now);
-        let recent = std::mem::take(&mut self.recent).representative(span, self.index, estimates);
-        for (id, level) in by_series(&recent) {
-            let quicker = level.is_quicker_than_usual()
-                && level.ratio < CUT + 0.1
-                && level.stretch_error < 2.0 * PRECISION.0;
-            if let Some(series) = estimates.series.get_mut(&id).filter(|_| quicker) {
-                series.relearn(times(&recent, id), 1.0 + level.lateness.stretch, ROUND.0);
-                self.log = self.log.under(self.index, estimates);
-            }
-        }
-        if self.level.is_slower_than_usual() {
-            self.free_the_spared(&recent, estimates, now);
-        }
-        if self.level.is_slower_than_usual() && self.level.lateness.delay > TROUBLE {
-            estimates.enlist(self.index, self.level.lateness, since);
-        }
-    }
-
-    /// Lets the endpoints pass freely that were far less late than others. Says whether they took up room.
-    fn free_the_spared(
-        &mut self,
-        timings: &[Timing],
-        estimates: &mut Estimates,
-        now: Seconds,
-    ) -> bool {
-        let levels = by_series(timings);
-        let surely = levels.iter().map(|(_, level)| level.lateness_give_or_take(-LIKELY));
-        let Some(worst) = surely
-            .filter(|it| it.delay > JITTER * 2.0)
-            .max_by(|a, b| a.stretch.total_cmp(&b.stretch))
-        else {
-            return false;
-        };
-        let mut freed = Requests::ZERO;
-        for (id, level) in levels {
-            let late = level.lateness_give_or_take(SURE).delay;
-            let is_spared = |series: &&mut Series| worst.spares(series, late);
-            if let Some(series) = estimates
-                .series
-                .get_mut(&id)
-                .filter(|it| it.bound == Some(self.index))
-                .filter(is_spared)
-            {
-                trace!(
-                    "{:.2} free {:?} {level} vs {:.3} {:.1}",
-                    now.0 - 1000.0,
-                    id,
-                    worst.delay.0,
-                    worst.stretch
-                );
-                (series.bound, series.cleared) = (None, true);
-                freed += if id.1 == Span::Answer && level.outcomes.all == 0.0 {
-                    Requests::ZERO
-                } else {
-                    series.in_flight
-                };
-                self.log = self.log.under(self.index, estimates);
-            }
-        }
-        let took_room = freed > self.limit / 4.0;
-        if took_room {
-            let left = estimates.in_flight(self.index);
-            self.limit = (self.limit - freed).max(left.min(self.limit)).max(LEAST_LIMIT);
-        }
-        took_room
     }
 
     /// Overload has been shown, it is still there, and it has outlasted what waiting can absorb.
