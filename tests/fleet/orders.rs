@@ -1,13 +1,70 @@
-//! An operator's orders across real Envoys.
+//! An operator's orders across a fleet, simulated and of real Envoys.
 
 use super::envoys::patient;
-use super::with_each_store;
+use super::{daily_quota, with_each_store};
 use anyhow::Result;
+use std::rc::Rc;
+use tidegate::host::Host;
+use tidegate::request::digest::Secret;
+use tidegate::runtime::operator::{self, Command, TOKEN_VARIABLE};
+use tidegate::testing::ID;
 use tidegate_lab::Upstream;
-use tidegate_tests::fleet::{Kind, Replica, Store, bootstrap, redis_cluster};
+use tidegate_tests::fleet::sim::{Network, Sim};
+use tidegate_tests::fleet::{Kind, Replica, SECRET, Store, bootstrap, limiter, redis_cluster};
 use tidegate_tests::{assert_says, by, until, with_token};
 
 with_each_store!(orders_reach_every_replica_and_outlast_failures);
+
+/// Gives the first replica a command for the client, which lasts a minute.
+fn command(sim: &mut Sim, action: &str, client: &str) {
+    let command = Command {
+        id: sim.random.u64(..),
+        action: action.into(),
+        limiter: "api".into(),
+        source: format!("header:{ID}"),
+        digest: Secret::new(SECRET.as_bytes()).digest(client.as_bytes()).0,
+        lasts: if action == "block" { 60.0 } else { 0.0 },
+        ..Command::default()
+    };
+    let (proxy, text) = (&sim.proxies[0], serde_json::to_vec(&command).unwrap());
+    proxy.host.env.borrow_mut().insert(TOKEN_VARIABLE.into(), b"token".into());
+    let host: Rc<dyn Host> = proxy.host.clone();
+    assert_eq!(operator::respond(&host, &text, b"Bearer token", proxy.time()).0, 202);
+}
+
+#[tokio::test]
+async fn a_block_reaches_idle_replicas_within_a_second_of_redis_having_it() -> Result<()> {
+    let store = Store::start(Kind::Valkey).await?;
+    let mut sim = Sim::new(&store, &limiter(daily_quota(20)), 3)?;
+    for round in 0..20 {
+        let client = round.to_string();
+        sim.run(3.0 + 0.035 * f64::from(round), &[])?;
+        command(&mut sim, "block", &client);
+        let newest = |sim: &Sim| sim.status(0).orders.iter().any(|order| order.ends_in > 58.0);
+        while !newest(&sim) || sim.status(0).fleet.unwrap().unsent_orders > 0 {
+            sim.run(0.01, &[])?;
+        }
+        sim.run(1.0, &[])?;
+        assert_eq!([0, 1, 2].map(|replica| sim.burst(replica, &client, 8)), [0; 3], "{round}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_replica_that_missed_a_reset_does_not_bring_the_debt_back() -> Result<()> {
+    let store = Store::start(Kind::Valkey).await?;
+    let mut sim = Sim::new(&store, &limiter(daily_quota(20)), 2)?;
+    assert_eq!(sim.burst(1, "ann", 30), 20);
+    sim.run(2.0, &[])?;
+    sim.proxies[1].network = Network::Cut;
+    command(&mut sim, "reset", "ann");
+    sim.run(3.0, &[])?;
+    assert_eq!([sim.burst(0, "ann", 5), sim.burst(1, "ann", 5)], [5, 0]);
+    sim.set_network(Network::GOOD);
+    sim.run(3.0, &[])?;
+    assert_eq!(sim.burst(0, "ann", 30), 15);
+    Ok(())
+}
 
 async fn gets(replica: &Replica, client: &str, code: u16) -> Result<()> {
     until(client, async || replica.code(&by(client)).await, |got| *got == code).await.map(drop)

@@ -21,7 +21,10 @@ fn every_plugin_lists_every_variable() -> Result<()> {
         let settings = text.lines().filter(|line| !line.trim().starts_with('#'));
         let settings: String = settings.collect();
         let listed = |name: &str| settings.contains(&format!("TIDEGATE_{name}"));
-        assert!(["SECRET", "REDIS_USERNAME", "REDIS_PASSWORD"].into_iter().all(listed), "{file}");
+        assert!(
+            ["SECRET", "REDIS_USERNAME", "REDIS_PASSWORD", "ADMIN_TOKEN"].into_iter().all(listed),
+            "{file}"
+        );
         assert_eq!(listed("ON_BAD_CONFIG"), file.contains("istio"), "{file}");
     }
     Ok(())
