@@ -59,6 +59,25 @@ impl Reason {
     }
 }
 
+/// The part of the config that a quota or a decision belongs to, by index.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Owner {
+    #[default]
+    Default,
+    Rule(usize),
+    Limit(usize),
+}
+
+impl Owner {
+    pub fn of_rule(index: Option<usize>) -> Self {
+        index.map_or(Self::Default, Self::Rule)
+    }
+
+    pub fn is_limit(self) -> bool {
+        matches!(self, Self::Limit(_))
+    }
+}
+
 /// A decision as the access log shows it, such as `tidegate_rejected_quota`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ruling(pub Decision, pub Reason);
@@ -78,15 +97,15 @@ const COUNTED_AT_ONCE: u32 = 32;
 #[derive(Default)]
 pub struct Counters {
     /// Each counter, and what has yet to be added to it.
-    counters: HashMap<(Option<usize>, Ruling), (MetricId, i64)>,
+    counters: HashMap<(Owner, Ruling), (MetricId, i64)>,
     this_tick: u32,
 }
 
 impl Counters {
-    pub fn count(&mut self, store: &Store, rule: Option<usize>, rule_name: &str, ruling: Ruling) {
-        let (counter, pending) = self.counters.entry((rule, ruling)).or_insert_with(|| {
+    pub fn count(&mut self, store: &Store, owner: Owner, owner_name: &str, ruling: Ruling) {
+        let (counter, pending) = self.counters.entry((owner, ruling)).or_insert_with(|| {
             let (decision, reason) = (ruling.0.name(), ruling.1.name());
-            let name = format!("rule.{rule_name}.decision.{decision}.reason.{reason}.requests");
+            let name = format!("rule.{owner_name}.decision.{decision}.reason.{reason}.requests");
             (store.telemetry.counter(&name), 0)
         });
         self.this_tick = self.this_tick.saturating_add(1);

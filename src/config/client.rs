@@ -149,6 +149,8 @@ section_with_terms! {
         pub digest: Option<String>,
         /// The source the key belongs to. Required when the config has more than one.
         pub source: Option<KeySource>,
+        /// The entry of `limits` whose terms it changes. Default: the client's own terms.
+        pub limit: Option<String>,
     }
 }
 
@@ -172,9 +174,15 @@ section! {
         pub query: Option<String>,
         /// A cookie.
         pub cookie: Option<String>,
+        /// The `{name}` segments of a path template, or the whole path if the template names none.
+        pub path: Option<String>,
+        /// Dynamic metadata that a filter in front set: its namespace, then the field's path.
+        pub metadata: Option<List<String>>,
+        /// A string in the filter state that a filter in front set.
+        pub filter_state: Option<String>,
         /// Several sources together; each must be present.
         pub all: Vec<KeySource>,
-        /// Show the key itself in the status view. Default: false for headers, cookies and queries.
+        /// Show the key itself in the status view. Default: true only for claims, addresses and peers.
         #[serde(deserialize_with = "rendered::scalar")]
         pub show: Option<bool>,
     }
@@ -204,8 +212,15 @@ pub fn envoy_header(name: &str) -> String {
 impl KeySource {
     /// Whether a caller can make up values, unless a filter in front checks them.
     pub fn can_be_invented(&self) -> bool {
-        let given = self.jwt_claim.is_some() || self.peer_identity || self.address.is_some();
+        let given = self.jwt_claim.is_some()
+            || self.peer_identity
+            || self.address.is_some()
+            || self.is_set_by_filter();
         !given && (self.all.is_empty() || self.all.iter().any(Self::can_be_invented))
+    }
+
+    fn is_set_by_filter(&self) -> bool {
+        self.metadata.is_some() || self.filter_state.is_some()
     }
 
     /// Names the source, such as `header:x-client-id`. Keys with different labels never collide.
@@ -224,6 +239,12 @@ impl KeySource {
             format!("query:{name}")
         } else if let Some(name) = &self.cookie {
             format!("cookie:{name}")
+        } else if let Some(template) = &self.path {
+            format!("path:{}", template.trim())
+        } else if let Some(path) = &self.metadata {
+            format!("metadata:{}", claim(path))
+        } else if let Some(name) = &self.filter_state {
+            format!("filter_state:{name}")
         } else if self.address.is_some() {
             "address".into()
         } else if self.peer_identity {
@@ -239,7 +260,9 @@ impl KeySource {
 
     /// Whether the status view may show this source's keys as text.
     pub fn shown(&self) -> bool {
-        let may_be_secret = self.header.is_some() || self.query.is_some() || self.cookie.is_some();
+        let may_be_secret =
+            [&self.header, &self.query, &self.cookie, &self.path].iter().any(|it| it.is_some())
+                || self.is_set_by_filter();
         self.show.unwrap_or_else(|| !may_be_secret && self.all.iter().all(Self::shown))
     }
 }

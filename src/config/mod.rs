@@ -42,6 +42,7 @@ mod ceiling;
 mod client;
 mod error;
 mod fleet;
+mod limit;
 mod rendered;
 mod response;
 mod rule;
@@ -55,6 +56,7 @@ pub use ceiling::*;
 pub use client::*;
 pub use error::ConfigError;
 pub use fleet::*;
+pub use limit::*;
 pub use response::*;
 pub use rule::*;
 pub use template::{Segment, template};
@@ -87,6 +89,9 @@ section! {
         /// Tried in order; the first that matches applies.
         #[serde(deserialize_with = "rendered::list")]
         pub rules: Vec<Rule>,
+        /// Further quotas. Every one that matches applies.
+        #[serde(deserialize_with = "rendered::list")]
+        pub limits: Vec<Limit>,
         /// The rate allowed across all clients. Default: none until the upstream struggles.
         pub ceiling: Option<Ceiling>,
         /// How the ceiling moves.
@@ -164,12 +169,19 @@ impl Config {
         let plans =
             self.plans.iter().flat_map(|plans| &plans.terms.0).map(|(_, plan)| plan.terms());
         let own = [Terms::default(), self.client.anonymous.terms()].into_iter().chain(plans);
-        let own = own.chain(self.overrides.iter().map(Override::terms));
+        let overrides = self.overrides.iter().filter(|entry| entry.is_for(None));
+        let own = own.chain(overrides.map(Override::terms));
         own.map(|terms| terms.over(self.client.terms()))
     }
 
-    /// Every key source that can name a client.
+    /// Every key source, those of `limits` included.
     pub fn key_sources(&self) -> impl Iterator<Item = &KeySource> {
+        let of_limits = self.limits.iter().flat_map(|limit| limit.sources(self));
+        self.client_sources().chain(of_limits)
+    }
+
+    /// The key sources of `client` and of the rules.
+    pub fn client_sources(&self) -> impl Iterator<Item = &KeySource> {
         self.client.key.iter().chain(self.rules.iter().flat_map(|rule| &rule.key))
     }
 }

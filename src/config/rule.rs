@@ -19,7 +19,7 @@ section_with_terms! {
         pub shadow: bool,
         /// Key sources to use in place of `client.key`.
         pub key: Vec<KeySource>,
-        /// Tokens that one request takes, from the quota and from the ceiling. Default: 1.
+        /// Tokens that one request takes, from its quotas and from the ceiling. It may be 0. Default: 1.
         #[serde(deserialize_with = "rendered::scalar")]
         pub cost: Option<u32>,
     }

@@ -4,7 +4,9 @@
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Segment<'a> {
     Literal(&'a str),
-    /// `{name}` or `*`.
+    /// `{name}`.
+    Named,
+    /// `*`.
     One,
     /// A final `**`.
     Rest,
@@ -19,7 +21,7 @@ pub fn template(text: &str) -> Option<Vec<Segment<'_>>> {
         "*" => Some(Segment::One),
         "**" => Some(Segment::Rest),
         _ if !segment.contains(['{', '}', '*', '?', '#']) => Some(Segment::Literal(segment)),
-        _ => is_name(segment.strip_prefix('{')?.strip_suffix('}')?).then_some(Segment::One),
+        _ => is_name(segment.strip_prefix('{')?.strip_suffix('}')?).then_some(Segment::Named),
     });
     let segments: Vec<_> = segments.collect::<Option<_>>()?;
     (!segments.split_last()?.1.contains(&Segment::Rest)).then_some(segments)

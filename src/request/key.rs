@@ -1,6 +1,7 @@
 //! Working out who sent a request.
 
 use super::address::Networks;
+use super::path::{self, Template};
 use super::{Request, claim, credential, host_name, split_once};
 use crate::config::{Config, KeySource, envoy_header};
 use crate::request::digest::fingerprint;
@@ -68,6 +69,9 @@ enum Kind {
     Peer,
     Query(String),
     Cookie(String),
+    Path(Template),
+    /// The property path of what a filter in front has set.
+    Property(Vec<u8>),
     All(Vec<Source>),
 }
 
@@ -124,6 +128,14 @@ impl Source {
             Kind::Query(name.clone())
         } else if let Some(name) = &config.cookie {
             Kind::Cookie(name.clone())
+        } else if let Some(template) =
+            config.path.as_ref().and_then(|text| Template::new(text.trim(), path::literal))
+        {
+            Kind::Path(template)
+        } else if let Some(path) = &config.metadata {
+            Kind::Property(format!("metadata\0filter_metadata\0{}", path.0.join("\0")).into())
+        } else if let Some(name) = &config.filter_state {
+            Kind::Property(format!("filter_state\0{name}").into())
         } else if config.peer_identity {
             Kind::Peer
         } else {
@@ -150,14 +162,17 @@ impl Source {
     pub fn comes_with_preflights(&self) -> bool {
         match &self.kind {
             Kind::Header(name) => PREFLIGHT_HEADERS.split(' ').any(|known| known == name),
-            Kind::Address(_) | Kind::Peer | Kind::Query(_) => true,
-            Kind::VerifiedClaim(_) | Kind::UnverifiedClaim(_) | Kind::Cookie(_) => false,
+            Kind::Address(_) | Kind::Peer | Kind::Query(_) | Kind::Path(_) => true,
+            Kind::VerifiedClaim(_)
+            | Kind::UnverifiedClaim(_)
+            | Kind::Cookie(_)
+            | Kind::Property(_) => false,
             Kind::All(parts) => parts.iter().all(Self::comes_with_preflights),
         }
     }
 
     pub fn keys<'r>(&self, request: &Request<'r>) -> Keys<'r> {
-        let property = |path: &[u8]| request.host.property(path).filter(|value| !value.is_empty());
+        let property = |path: &[u8]| request.property(path).filter(|value| !value.is_empty());
         let mut keys = Keys::default();
         match &self.kind {
             Kind::Header(name) => {
@@ -175,7 +190,14 @@ impl Source {
                     }
                 }
             }
-            Kind::VerifiedClaim(path) => {
+            Kind::Path(template) => match path::readings(request.path) {
+                Some(readings) => {
+                    template.keys(&readings).into_iter().for_each(|key| keys.add(Key::new(key)))
+                }
+                // It may name anyone, which is more clients than are followed up.
+                None => keys.values = vec![Key::new(request.path); MAX_VALUES + 1],
+            },
+            Kind::VerifiedClaim(path) | Kind::Property(path) => {
                 property(path).into_iter().for_each(|value| claim::add_verified(&mut keys, value))
             }
             Kind::UnverifiedClaim(path) => {
@@ -226,7 +248,8 @@ impl Source {
             Kind::Address(networks) => {
                 Vec::from_iter(networks.client_named(text).map(|text| owned(text.as_bytes())))
             }
-            Kind::VerifiedClaim(_) => {
+            Kind::Path(_) => vec![Key::new(path::literal(text.as_bytes()))],
+            Kind::VerifiedClaim(_) | Kind::Property(_) => {
                 let is_whole = text.parse::<i128>().is_ok_and(|number| number.to_string() == text);
                 let number = serde_json::from_str::<f64>(text).ok().filter(|_| is_whole);
                 let number = number.map(|number| claim::scalar(number.to_le_bytes().into()));

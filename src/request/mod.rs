@@ -17,7 +17,7 @@ pub use caller::Caller;
 pub use protocol::Protocol;
 
 use crate::host::Host;
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::net::{IpAddr, SocketAddr};
 
 /// Header names, in lower case, with their raw values.
@@ -49,7 +49,12 @@ pub struct Request<'a> {
     // Each property costs a call into the host, so it is read at most once, and only if needed.
     address: OnceCell<Option<IpAddr>>,
     route: OnceCell<Vec<u8>>,
+    /// The other properties read so far, if they are [remembered](Self::remember_properties).
+    properties: OnceCell<RefCell<Vec<Property>>>,
 }
+
+/// A path, and what the host has there.
+type Property = (Vec<u8>, Option<Vec<u8>>);
 
 impl<'a> Request<'a> {
     pub fn new(headers: Headers<'a>, complete: bool, host: &'a dyn Host) -> Self {
@@ -63,7 +68,25 @@ impl<'a> Request<'a> {
             host,
             address: OnceCell::new(),
             route: OnceCell::new(),
+            properties: OnceCell::new(),
         }
+    }
+
+    /// Worth its copies only where several limits may ask for one key or plan.
+    pub fn remember_properties(&self) {
+        self.properties.get_or_init(RefCell::default);
+    }
+
+    fn property(&self, path: &[u8]) -> Option<Vec<u8>> {
+        let Some(mut known) = self.properties.get().and_then(|it| it.try_borrow_mut().ok()) else {
+            return self.host.property(path);
+        };
+        if let Some((_, value)) = known.iter().find(|(known, _)| known == path) {
+            return value.clone();
+        }
+        let value = self.host.property(path);
+        known.push((path.into(), value.clone()));
+        value
     }
 
     pub fn address(&self) -> Option<IpAddr> {

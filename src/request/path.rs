@@ -28,13 +28,7 @@ const STEPS: [Step; 7] = [
 
 /// Every reading of `path` in lower case, the most literal first. `None` if there are too many.
 pub fn readings(path: &[u8]) -> Option<Vec<Vec<u8>>> {
-    // A space or an accent has no other spelling than its escape, so every server decodes it.
-    let must_be_escaped = |byte: u8| {
-        !(byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || DELIMITERS.contains(&byte))
-    };
-    let mut literal = decode(path, must_be_escaped);
-    literal.make_ascii_lowercase();
-    let (mut found, mut next) = (vec![literal], 0..);
+    let (mut found, mut next) = (vec![literal(path)], 0..);
     while let Some(path) = next.next().and_then(|next| found.get(next)) {
         if is_tidy(path) {
             continue;
@@ -51,6 +45,17 @@ pub fn readings(path: &[u8]) -> Option<Vec<Vec<u8>>> {
         }
     }
     Some(found)
+}
+
+/// The most literal reading of a path or of a part of one.
+pub fn literal(path: &[u8]) -> Vec<u8> {
+    // A space or an accent has no other spelling than its escape, so every server decodes it.
+    let must_be_escaped = |byte: u8| {
+        !(byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || DELIMITERS.contains(&byte))
+    };
+    let mut literal = decode(path, must_be_escaped);
+    literal.make_ascii_lowercase();
+    literal
 }
 
 /// A quick test that no step can change the path.
@@ -118,21 +123,29 @@ impl From<bool> for Holds {
 }
 
 /// A compiled `match.path`.
+#[derive(PartialEq)]
 pub struct Template {
     /// `None` is any one segment. The first is the nothing before the first slash.
     segments: Vec<Option<Vec<u8>>>,
     /// Whether any number of further segments may follow.
     open: bool,
+    /// The places of the segments that have a name.
+    named: Vec<usize>,
 }
 
 impl Template {
     /// `spell` gives the form in which literal segments are compared.
     pub fn new(text: &str, spell: impl Fn(&[u8]) -> Vec<u8>) -> Option<Self> {
-        let mut compiled = Self { segments: vec![Some(Vec::new())], open: false };
+        let mut compiled =
+            Self { segments: vec![Some(Vec::new())], open: false, named: Vec::new() };
         for segment in template(text)? {
             match segment {
                 Segment::Literal(text) => compiled.segments.push(Some(spell(text.as_bytes()))),
                 Segment::One => compiled.segments.push(None),
+                Segment::Named => {
+                    compiled.named.push(compiled.segments.len());
+                    compiled.segments.push(None);
+                }
                 Segment::Rest => compiled.open = true,
             }
         }
@@ -149,6 +162,23 @@ impl Template {
             None => self.takes(segments(path).chain([&b""[..]])),
         };
         Holds::from(near).min(Holds::Maybe)
+    }
+
+    /// The keys in the `readings` of a path: the named segments of each that it may take or, if it
+    /// names none, the tidiest as a whole.
+    pub fn keys(&self, readings: &[Vec<u8>]) -> Vec<Vec<u8>> {
+        let taken = readings.iter().filter(|path| self.holds_for(path) != Holds::No);
+        if self.named.is_empty() {
+            let bare = |path: &[u8]| {
+                path.strip_suffix(b"/").filter(|rest| !rest.is_empty()).unwrap_or(path).to_vec()
+            };
+            return Vec::from_iter(taken.min_by_key(|path| path.len()).map(|path| bare(path)));
+        }
+        let key = |path: &Vec<u8>| {
+            let named = self.named.iter().filter_map(|place| segments(path).nth(*place));
+            Vec::from_iter(named).join(&b'/')
+        };
+        taken.map(key).collect()
     }
 
     fn takes<'a>(&self, mut path: impl Iterator<Item = &'a [u8]>) -> bool {

@@ -6,7 +6,7 @@
 use super::address::Translation;
 use super::path::{self, Holds, Template};
 use super::{Request, host_name};
-use crate::config::{Rule, address_range, envoy_header};
+use crate::config::{Limit, Match, Rule, address_range, envoy_header};
 use ipnet::IpNet;
 
 /// A header with more items than this may hold any value. Every rule would search them all.
@@ -40,7 +40,16 @@ fn any<T, H: Into<Holds>>(condition: &[T], holds: impl Fn(&T) -> H) -> Holds {
 
 impl Rules {
     pub fn new(rules: &[Rule], translation: Translation) -> Self {
-        let matchers: Vec<_> = rules.iter().map(Matcher::new).collect();
+        let matcher = |rule: &Rule| Matcher::new(&rule.matches, rule.exempt, rule.shadow);
+        Self::of(rules.iter().map(matcher).collect(), translation)
+    }
+
+    pub fn of_limits(limits: &[Limit], translation: Translation) -> Self {
+        let matcher = |limit: &Limit| Matcher::new(&limit.matches, false, limit.shadow);
+        Self::of(limits.iter().map(matcher).collect(), translation)
+    }
+
+    fn of(matchers: Vec<Matcher>, translation: Translation) -> Self {
         Self { reads_paths: matchers.iter().any(Matcher::reads_path), matchers, translation }
     }
 
@@ -78,6 +87,17 @@ impl Rules {
         found
     }
 
+    /// The index of each that matches some reading of the request.
+    pub fn find_all(&self, request: &Request) -> impl Iterator<Item = usize> {
+        let readings = if self.reads_paths { path::readings(request.path) } else { None };
+        let may_match = move |(_, matcher): &(usize, &Matcher)| {
+            let on_path = |path: &Vec<u8>| matcher.on_path(path) != Holds::No;
+            readings.as_ref().is_none_or(|readings| readings.iter().any(on_path))
+                && matcher.apart_from_path(request, &self.translation) != Holds::No
+        };
+        self.matchers.iter().enumerate().filter(may_match).map(|(index, _)| index)
+    }
+
     /// An earlier rule that takes every request which the rule at `index` matches.
     pub fn hider(&self, index: usize) -> Option<usize> {
         let rule = self.matchers.get(index)?;
@@ -87,16 +107,15 @@ impl Rules {
 }
 
 impl Matcher {
-    fn new(rule: &Rule) -> Self {
-        let conditions = &rule.matches;
-        let spellings = |text: &[u8]| match rule.exempt {
+    fn new(conditions: &Match, exempt: bool, shadow: bool) -> Self {
+        let spellings = |text: &[u8]| match exempt {
             true => vec![text.to_vec()],
             false => path::readings(text).unwrap_or_else(|| vec![text.to_ascii_lowercase()]),
         };
         let literal = |text: &[u8]| spellings(text).into_iter().next().unwrap_or_default();
         Self {
-            exempt: rule.exempt,
-            shadow: rule.shadow,
+            exempt,
+            shadow,
             templates: conditions
                 .path
                 .0

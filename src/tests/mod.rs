@@ -7,6 +7,7 @@ mod fairness;
 mod history;
 mod layers;
 mod layout;
+mod limits;
 mod lost_workers;
 mod orders;
 mod plans;

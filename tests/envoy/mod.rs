@@ -10,6 +10,7 @@ mod hostile;
 mod in_flight;
 mod keys;
 mod lease;
+mod limits;
 mod operators;
 mod orders;
 mod outcomes;

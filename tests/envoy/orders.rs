@@ -77,6 +77,21 @@ async fn orders_end_and_name_one_source_and_one_limit() -> Result<()> {
 }
 
 #[tokio::test]
+async fn orders_reach_the_key_of_a_limit() -> Result<()> {
+    let org = json!({"name": "org", "key": [{"path": "/orgs/{org}"}], "windows": ["4/month"]});
+    let (_proxy, api) = start(json!({"limits": [org]})).await?;
+    let acme = nobody().to("/orgs/acme");
+    assert_eq!(api.spend(&acme).await?, 4);
+    assert_says(api.command("client show URL Acme").await?, &["org 0 of 4"]);
+    api.command("client grant URL acme 2").await?;
+    assert_eq!(api.spend(&acme).await?, 2);
+    api.command("client reset URL acme --limit org").await?;
+    assert_eq!(api.spend(&acme).await?, 4);
+    api.command("client block URL zenith").await?;
+    api.allows([(nobody().to("/orgs/zenith"), 0), (nobody().to("/orgs/other"), 4)]).await
+}
+
+#[tokio::test]
 async fn the_ceiling_is_capped_and_freed() -> Result<()> {
     let (_proxy, api) = start(keyed(json!({}))).await?;
     let flood = async || api.race(80, |index| by(index.to_string())).await;

@@ -4,6 +4,7 @@ mod access;
 mod ceilings;
 mod cluster;
 mod envoys;
+mod limits;
 mod mixed;
 mod orders;
 mod outages;

@@ -5,6 +5,7 @@ use tidegate::config::*;
 
 /// More rules or plans than this are counted, not listed.
 const MOST_LISTED: usize = 20;
+const IN_SHADOW: &str = "in shadow mode, so this is counted and not enforced";
 
 pub fn config(config: &Config) -> Vec<String> {
     match config.role {
@@ -19,6 +20,7 @@ pub fn config(config: &Config) -> Vec<String> {
             let mut lines = Vec::from_iter(config.shadow.then(|| shadow.into()));
             lines.extend(clients(config));
             lines.extend(listed(config.rules.iter().map(|r| rule(r, config)), "rule"));
+            lines.extend(listed(config.limits.iter().map(|l| limit(l, config)), "limit"));
             lines.extend(capacity(config));
             lines.extend(replies_and_reach(config));
             lines
@@ -36,9 +38,9 @@ fn clients(config: &Config) -> Vec<String> {
     let client = &config.client;
     let base = client.terms();
     let anonymous = terms(client.anonymous.terms().over(base));
-    let overrides = (!config.overrides.is_empty()).then(|| overrides(config));
+    let overrides = overrides(config, None).map(|what| format!("Overrides {what}."));
     if client.key.is_empty() {
-        let keyed = config.key_sources().next().is_some();
+        let keyed = config.client_sources().next().is_some();
         let whose = if keyed { "Outside the rules that have a key, clients" } else { "Clients" };
         let all = format!("{whose} are not told apart: all are `anonymous`, with {anonymous}.");
         return [all].into_iter().chain(overrides).collect();
@@ -62,10 +64,7 @@ fn clients(config: &Config) -> Vec<String> {
         let plan = |(name, plan): &(String, Plan)| {
             format!("Plan `{name}` gets {}.", terms(plan.terms().over(base)))
         };
-        match plans.from.iter().any(|from| {
-            !from.shown() && config.key_sources().any(|key| key.label() == from.label())
-        }) {
-            // The plans' names are then keys.
+        match plans_are_keys(config) {
             true => {
                 lines.push(format!("Terms are given for {}.", count(plans.terms.0.len(), "plan")))
             }
@@ -76,11 +75,52 @@ fn clients(config: &Config) -> Vec<String> {
     lines
 }
 
-fn overrides(config: &Config) -> String {
-    let blocked = config.overrides.iter().filter(|entry| entry.terms().blocks()).count();
+/// Whether the plans' names are keys, which must not be shown.
+fn plans_are_keys(config: &Config) -> bool {
+    let mut from = config.plans.iter().flat_map(|plans| &plans.from);
+    from.any(|from| !from.shown() && config.key_sources().any(|key| key.label() == from.label()))
+}
+
+fn overrides(config: &Config, limit: Option<&Limit>) -> Option<String> {
+    let own = Vec::from_iter(config.overrides.iter().filter(|entry| entry.is_for(limit)));
+    let blocked = own.iter().filter(|entry| entry.terms().blocks()).count();
     let blocked =
         if blocked > 0 { format!(", and block {blocked} of them") } else { String::new() };
-    format!("Overrides change the terms of {}{blocked}.", count(config.overrides.len(), "client"))
+    (!own.is_empty())
+        .then(|| format!("change the terms of {}{blocked}", count(own.len(), "client")))
+}
+
+fn limit(limit: &Limit, config: &Config) -> String {
+    let allowance = |own: Terms| match (quota(own), own.max_in_flight) {
+        (None, Some(_)) => extras(own).collect(),
+        _ => terms(own),
+    };
+    let base = allowance(limit.terms());
+    let mut effects = vec![match &limit.key {
+        LimitKey::Client => format!("each client gets {base}"),
+        LimitKey::Everyone => format!("everyone together gets {base}"),
+        LimitKey::Sources(key) => format!("each client named by {} gets {base}", sources(key)),
+    }];
+    let plans = &limit.plans.0;
+    if plans.len() > MOST_LISTED || !plans.is_empty() && plans_are_keys(config) {
+        effects.push(format!("terms are given for {}", count(plans.len(), "plan")));
+    } else {
+        effects.extend(plans.iter().map(|(name, plan)| {
+            format!("plan `{name}` gets {}", allowance(plan.terms().over(limit.terms())))
+        }));
+    }
+    effects.extend(overrides(config, Some(limit)).map(|what| format!("overrides {what}")));
+    if !limit.sources(config).is_empty() {
+        effects.push(match config.client.missing {
+            Missing::Anonymous => "requests with no key count as one client".into(),
+            Missing::Deny => "requests with no key are rejected".into(),
+            Missing::Allow => "requests with no key pass".into(),
+        });
+    }
+    effects.extend(limit.cost.map(|cost| format!("a request counts as {}", cost.0)));
+    effects.extend(limit.shadow.then(|| IN_SHADOW.into()));
+    let (name, conditions) = (&limit.name, conditions(&limit.matches));
+    format!("Limit `{name}` ({conditions}), on top of other quotas: {}.", effects.join("; "))
 }
 
 fn sources(sources: &[KeySource]) -> String {
@@ -98,6 +138,13 @@ fn source(key: &KeySource) -> String {
         format!("the query parameter `{name}`")
     } else if let Some(name) = &key.cookie {
         format!("the cookie `{name}`")
+    } else if let Some(template) = &key.path {
+        let part = if template.contains('{') { "named segments" } else { "whole" };
+        format!("the {part} of a path like {template}")
+    } else if let Some(path) = &key.metadata {
+        format!("the metadata `{}`", path.0.join(" > "))
+    } else if let Some(name) = &key.filter_state {
+        format!("the filter state `{name}`")
     } else if let Some(address) = &key.address {
         let (v4, v6) = (address.ipv4_prefix.unwrap_or(32), address.ipv6_prefix.unwrap_or(64));
         format!("its address (IPv4 /{v4}, IPv6 /{v6})")
@@ -155,7 +202,7 @@ fn rule(rule: &Rule, config: &Config) -> String {
         keyed.then(|| format!("a client is named by {}", sources(&rule.key))),
         quota,
         rule.cost.map(|cost| format!("a request counts as {cost}")),
-        rule.shadow.then(|| "in shadow mode, so this is counted and not enforced".into()),
+        rule.shadow.then(|| IN_SHADOW.into()),
     ];
     let mut effects = Vec::from_iter(effects.into_iter().flatten().chain(extras(rule.terms())));
     if effects.is_empty() {

@@ -3,7 +3,7 @@
 use super::explain::listed;
 use super::find::Found;
 use std::collections::BTreeSet;
-use tidegate::config::{Config, KeySource, Missing, Plan, Rule, Terms};
+use tidegate::config::{Config, KeySource, LimitKey, Missing, Plan, Rule, Terms};
 use tidegate::request::address::Translation;
 use tidegate::request::key::Source;
 use tidegate::request::rules::Rules;
@@ -45,6 +45,11 @@ fn general(config: &Config, found: &Found) -> impl Iterator<Item = &'static str>
             "a rule's `key` falls back from a verified key to one that a caller can invent",
         ),
         (
+            (config.limits.iter())
+                .any(|limit| matches!(&limit.key, LimitKey::Sources(key) if falls_back(key))),
+            "a limit's `key` falls back from a verified key to one that a caller can invent",
+        ),
+        (
             plan_sources().any(KeySource::can_be_invented),
             "a caller can choose its own plan, unless a filter in front sets `plans.from`",
         ),
@@ -72,9 +77,11 @@ fn general(config: &Config, found: &Found) -> impl Iterator<Item = &'static str>
 
 /// Templates written where paths are taken letter for letter.
 fn literal_paths(config: &Config) -> impl Iterator<Item = String> {
-    let prefixes = config.rules.iter().flat_map(|rule| {
-        let field = format!("`path_prefix` of rule `{}`", rule.name);
-        rule.matches.path_prefix.0.iter().map(move |path| (field.clone(), path))
+    let rules = config.rules.iter().map(|rule| ("rule", &rule.name, &rule.matches));
+    let limits = config.limits.iter().map(|limit| ("limit", &limit.name, &limit.matches));
+    let prefixes = rules.chain(limits).flat_map(|(kind, name, matches)| {
+        let field = format!("`path_prefix` of {kind} `{name}`");
+        matches.path_prefix.0.iter().map(move |path| (field.clone(), path))
     });
     let exempt = config.exempt_paths.iter().map(|path| ("`exempt_paths`".into(), path));
     let is_template = |path: &str| path.contains(['{', '}']) || path.contains("/:");
@@ -101,8 +108,11 @@ fn cost(rule: &Rule, config: &Config) -> Option<String> {
         let plans = config.plans.iter().flat_map(|plans| &plans.terms.0);
         let plans = plans.filter(|(_, plan)| too_small(plan.terms()));
         names.extend(plans.map(|(name, _)| format!("plan `{name}`")).take(MOST_NAMED));
-        let overrides =
-            config.overrides.iter().enumerate().filter(|(_, entry)| too_small(entry.terms()));
+        let overrides = config
+            .overrides
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| entry.is_for(None) && too_small(entry.terms()));
         names.extend(overrides.map(|(index, _)| format!("`overrides[{index}]`")).take(MOST_NAMED));
     }
     let ceiling = config.bounds();

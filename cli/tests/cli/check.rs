@@ -259,3 +259,23 @@ fn no_mistake_prints_a_key() {
         assert!(!said.contains("hunter") && !said.contains("4417"), "{said}");
     }
 }
+
+#[test]
+fn limits_are_explained() {
+    let config = "\
+client: {key: [{jwt_claim: sub}], rate: 20}
+plans: {from: [{jwt_claim: plan}]}
+overrides: [{limit: org, key: acme, burst: 0}]
+limits:
+- {name: org, key: [{metadata: [auth, org]}], rate: 10, plans: {pro: {rate: 90}}}
+- {name: exports, match: {path: /export}, key: everyone, max_in_flight: 4, shadow: true}
+";
+    let said = check(config).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
+    for sentence in [
+        "Limit `org` (every request), on top of other quotas: each client named by the metadata `auth > org` gets 10/s",
+        "plan `pro` gets 90/s in bursts of up to 90; overrides change the terms of 1 client, and block 1",
+        "Limit `exports` (path /export), on top of other quotas: everyone together gets at most 4 in flight; in shadow mode",
+    ] {
+        assert!(said.contains(sentence), "{said}");
+    }
+}

@@ -15,6 +15,7 @@ pub use slot::Client;
 pub use table::Table;
 
 use crate::config::{Rate, Terms};
+use crate::request::digest::fingerprint;
 use crate::units::{Seconds, TokenRate, Tokens, seconds, tokens};
 
 /// Absorbs rounding, so that a client who waits exactly as told is admitted.
@@ -42,6 +43,11 @@ pub fn scope(rule: u32, part: u64) -> u32 {
     ((part ^ u64::from(rule).rotate_left(17)).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         >> 32) as u32
         ^ rule
+}
+
+/// The scope under which the entry of `limits` with this name keeps its meters.
+pub fn limit_scope(name: &str) -> u32 {
+    fingerprint(format!("limit:{name}")) as u32
 }
 
 /// Where a client's slot keeps the [`Window::markup`] of the bucket with this scope.
@@ -216,6 +222,14 @@ impl Quota {
     }
 
     pub fn charge(&mut self, client: &mut Client, cost: Tokens) -> Result<(), Exceeded> {
+        self.check(client, cost)?;
+        self.in_flight.iter().for_each(|cap| cap.add(client, 1.0));
+        self.add(client, cost);
+        Ok(())
+    }
+
+    /// Whether there is room for a request, which is not charged.
+    pub fn check(&mut self, client: &mut Client, cost: Tokens) -> Result<(), Exceeded> {
         self.read(client);
         let wait = self
             .windows
@@ -231,9 +245,7 @@ impl Quota {
             if epochs.map(|epoch| cap.count(client, epoch)).sum::<f64>() >= f64::from(cap.limit) {
                 return Err(Exceeded::InFlight);
             }
-            cap.add(client, 1.0);
         }
-        self.add(client, cost);
         Ok(())
     }
 

@@ -17,6 +17,7 @@ fn bits(rate: TokenRate) -> u32 {
 impl Sizes {
     pub fn new(config: &Config) -> Self {
         let all = config.client_terms().chain(config.rules.iter().map(Rule::terms));
+        let all = all.chain(config.limits.iter().flat_map(|limit| limit.all_terms(config)));
         let mut buckets = Vec::new();
         for terms in all.filter(|terms| !Terms::blocks(terms)) {
             buckets.extend(

@@ -4,11 +4,10 @@ pub mod quota_headers;
 mod rpc;
 
 use super::decision::{Decision, Reason, Ruling};
-use crate::admit::quota::Window;
 use crate::config::Response;
 use crate::request::Protocol;
-use crate::units::{Seconds, Tokens, seconds};
-use quota_headers::push_name;
+use crate::units::{Seconds, seconds};
+use quota_headers::Policy;
 use std::borrow::Cow;
 
 const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types#";
@@ -43,9 +42,7 @@ impl Refusal {
 
 pub struct Refused<'a> {
     pub refusal: Refusal,
-    pub policy: &'a str,
-    pub windows: &'a [Window],
-    pub cost: Tokens,
+    pub policies: &'a [Policy<'a>],
     pub protocol: Protocol,
 }
 
@@ -99,9 +96,7 @@ impl Refused<'_> {
                     .to_string(),
             );
         }
-        for (name, value) in
-            quota_headers::describe(response.dialect, self.policy, self.windows, self.cost)
-        {
+        for (name, value) in quota_headers::describe(response.dialect, self.policies) {
             add(name, value);
         }
         for (name, value) in &custom.headers.0 {
@@ -124,23 +119,23 @@ impl Refused<'_> {
     /// Every part is our own text or a validated name, so none needs escaping.
     fn problem(&self, kind: Option<&str>, title: &str, status: u16) -> String {
         let (base, kind) = kind.map_or(("about:", "blank"), |kind| (PROBLEM_TYPES, kind));
-        let policies = match self.refusal.reason {
-            Reason::Quota => {
-                let violated =
-                    self.windows.iter().filter(|window| window.wait_for(self.cost) > Seconds::ZERO);
-                let names: Vec<_> = violated
-                    .map(|window| {
-                        let mut name = String::new();
-                        push_name(&mut name, self.policy, window);
-                        name
-                    })
-                    .collect();
-                format!(r#","violated-policies":["{}"]"#, names.join(r#"",""#))
+        let mut names = Vec::new();
+        for policy in self.policies {
+            match policy.refused {
+                Some(Reason::Quota) => {
+                    let windows = policy.windows.iter();
+                    let violated = windows.filter(|it| it.wait_for(policy.cost) > Seconds::ZERO);
+                    names.extend(violated.map(|window| policy.name_of(window)));
+                }
+                Some(Reason::Blocked | Reason::ClientInFlight) => {
+                    names.push(policy.name.to_string())
+                }
+                _ => {}
             }
-            Reason::Blocked | Reason::ClientInFlight => {
-                format!(r#","violated-policies":["{}"]"#, self.policy)
-            }
-            _ => String::new(),
+        }
+        let policies = match names.is_empty() {
+            true => String::new(),
+            false => format!(r#","violated-policies":["{}"]"#, names.join(r#"",""#)),
         };
         format!(r#"{{"type":"{base}{kind}","title":"{title}","status":{status}{policies}}}"#)
     }

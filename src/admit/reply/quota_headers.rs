@@ -1,5 +1,6 @@
 //! The headers that describe a client's own quota.
 
+use crate::admit::decision::Reason;
 use crate::admit::quota::Window;
 use crate::config::Dialect;
 use crate::request::{Headers, split_once};
@@ -14,18 +15,55 @@ const LARGEST: u64 = 999_999_999_999_999;
 /// More limiters than this in a row with one policy name would be a loop.
 const MOST_RENAMES: u32 = 16;
 
+/// A quota that a request was held to.
+#[derive(Clone)]
+pub struct Policy<'a> {
+    /// A rule's or a limit's, so it needs no escaping.
+    pub name: Cow<'a, str>,
+    pub windows: &'a [Window],
+    pub cost: Tokens,
+    /// Whether each of `windows` adds its length to the name.
+    pub names_periods: bool,
+    /// Why it refused the request, if it did.
+    pub refused: Option<Reason>,
+}
+
+impl Policy<'_> {
+    /// Appends a window's name: `default`, or `default-3600s` for one of `windows`.
+    fn push_name(&self, text: &mut String, window: &Window) {
+        text.push_str(&self.name);
+        if let Some(period) = window.period.filter(|_| self.names_periods) {
+            text.push('-');
+            text.push_str(&period.0.to_string());
+            text.push('s');
+        }
+    }
+
+    pub fn name_of(&self, window: &Window) -> String {
+        let mut name = String::new();
+        self.push_name(&mut name, window);
+        name
+    }
+
+    fn is_named_in(&self, field: &str) -> bool {
+        let mut names = self.windows.iter().map(|window| self.name_of(window));
+        !field.is_empty() && names.any(|name| field.split('"').any(|part| part == name))
+    }
+}
+
+fn windows<'a>(policies: &'a [Policy]) -> impl Iterator<Item = (&'a Policy<'a>, &'a Window)> {
+    policies.iter().flat_map(|policy| policy.windows.iter().map(move |window| (policy, window)))
+}
+
 /// The headers for a response that came with `theirs`. Each replaces any of the same name.
 ///
 /// The upstream, or a filter further in, may have limits of its own. They are never hidden by a
 /// looser one, and never joined with ours into a field that does not parse.
-pub fn for_response(
-    dialect: Dialect,
-    policy: &str,
-    windows: &[Window],
-    cost: Tokens,
-    theirs: Headers,
-) -> HeaderList {
-    if dialect == Dialect::None || windows.is_empty() || shared_cache_may_store(theirs) {
+pub fn for_response(dialect: Dialect, policies: &mut [Policy], theirs: Headers) -> HeaderList {
+    if dialect == Dialect::None
+        || windows(policies).next().is_none()
+        || shared_cache_may_store(theirs)
+    {
         return Vec::new();
     }
     let joined = |name| {
@@ -51,19 +89,21 @@ pub fn for_response(
     // Where there is room for only one limit, it is the tighter. A 429 means that theirs is spent.
     if let Some(remaining) = their_remaining
         && let Some(remaining) = (theirs.get(":status") == Some(b"429")).then_some(0).or(remaining)
-        && windows.iter().all(|window| window.remaining() >= remaining)
+        && windows(policies).all(|(_, window)| window.remaining() >= remaining)
     {
         return Vec::new();
     }
     // Clients look policies up by name, so ours must not have one of theirs.
-    let mut name = Cow::from(policy);
-    for number in 2..=MOST_RENAMES {
-        if !kept.iter().any(|field| !field.is_empty() && names_policy(field, &name, windows)) {
-            break;
+    for policy in policies.iter_mut() {
+        let own = policy.name.clone();
+        for number in 2..=MOST_RENAMES {
+            if !kept.iter().any(|field| policy.is_named_in(field)) {
+                break;
+            }
+            policy.name = format!("{own}-{number}").into();
         }
-        name = format!("{policy}-{number}").into();
     }
-    let mut headers = describe(dialect, &name, windows, cost);
+    let mut headers = describe(dialect, policies);
     for ((_, value), kept) in headers.iter_mut().zip(kept).filter(|(_, kept)| !kept.is_empty()) {
         *value = format!("{kept}, {value}");
     }
@@ -76,30 +116,22 @@ fn least(texts: &mut dyn Iterator<Item = &str>) -> Option<u64> {
     texts.filter_map(number).min().map(|number| number.max(0) as u64)
 }
 
-fn names_policy(field: &str, policy: &str, windows: &[Window]) -> bool {
-    windows.iter().any(|window| {
-        let mut name = String::new();
-        push_name(&mut name, policy, window);
-        field.split('"').any(|part| part == name)
-    })
-}
-
-/// `policy` is a rule's name, so it needs no escaping.
-pub fn describe(dialect: Dialect, policy: &str, windows: &[Window], cost: Tokens) -> HeaderList {
-    let tightest = windows.iter().max_by(|a, b| {
-        let by_wait = a.wait_for(cost).0.total_cmp(&b.wait_for(cost).0);
-        by_wait.then(b.remaining().cmp(&a.remaining()))
+pub fn describe(dialect: Dialect, policies: &[Policy]) -> HeaderList {
+    let all = || windows(policies);
+    let tightest = all().map(|(policy, window)| (policy.cost, window)).max_by(|a, b| {
+        let by_wait = a.1.wait_for(a.0).0.total_cmp(&b.1.wait_for(b.0).0);
+        by_wait.then(b.1.remaining().cmp(&a.1.remaining()))
     });
-    let Some(tightest) = tightest else {
+    let Some((cost, tightest)) = tightest else {
         return Vec::new();
     };
-    let list = |item: &dyn Fn(&mut String, &Window)| {
-        let mut text = String::with_capacity(48);
-        for window in windows {
+    let list = |item: &dyn Fn(&mut String, &Policy, &Window)| {
+        let mut text = String::with_capacity(48 * policies.len());
+        for (policy, window) in all() {
             if !text.is_empty() {
                 text.push_str(", ");
             }
-            item(&mut text, window);
+            item(&mut text, policy, window);
         }
         text
     };
@@ -108,11 +140,11 @@ pub fn describe(dialect: Dialect, policy: &str, windows: &[Window], cost: Tokens
         text.push_str(label);
         text.push_str(itoa::Buffer::new().format(number.min(LARGEST)));
     };
-    let named = |first: &str, second: &str, numbers: &dyn Fn(&Window) -> (u64, u64)| {
-        list(&|text, window| {
+    let named = |first: &str, second: &str, numbers: &dyn Fn(&Window, Tokens) -> (u64, u64)| {
+        list(&|text, policy, window| {
             text.push('"');
-            push_name(text, policy, window);
-            let numbers = numbers(window);
+            policy.push_name(text, window);
+            let numbers = numbers(window, policy.cost);
             put(text, first, numbers.0);
             put(text, second, numbers.1);
         })
@@ -120,11 +152,11 @@ pub fn describe(dialect: Dialect, policy: &str, windows: &[Window], cost: Tokens
     match dialect {
         Dialect::None => Vec::new(),
         Dialect::Ietf => vec![
-            ("ratelimit-policy", named("\";q=", ";w=", &|w| (w.burst.0 as u64, span(w)))),
-            ("ratelimit", named("\";r=", ";t=", &|w| (w.remaining(), reset(w, cost)))),
+            ("ratelimit-policy", named("\";q=", ";w=", &|w, _| (w.burst.0 as u64, span(w)))),
+            ("ratelimit", named("\";r=", ";t=", &|w, cost| (w.remaining(), reset(w, cost)))),
         ],
         Dialect::Envoy => {
-            let policies = list(&|text, window| {
+            let policies = list(&|text, _, window| {
                 put(text, "", window.burst.0 as u64);
                 put(text, ";w=", span(window));
             });
@@ -140,16 +172,6 @@ pub fn describe(dialect: Dialect, policy: &str, windows: &[Window], cost: Tokens
             ("x-ratelimit-burst-capacity", (tightest.burst.0 as u64).to_string()),
             ("x-ratelimit-requested-tokens", (cost.0 as u64).to_string()),
         ],
-    }
-}
-
-/// Appends a window's policy name: `default`, or `default-3600s` for one of `windows`.
-pub fn push_name(text: &mut String, policy: &str, window: &Window) {
-    text.push_str(policy);
-    if let Some(period) = window.period {
-        text.push('-');
-        text.push_str(&period.0.to_string());
-        text.push('s');
     }
 }
 

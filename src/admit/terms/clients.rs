@@ -1,6 +1,6 @@
 //! The clients that a request names, and what their plans and overrides give them.
 
-use crate::config::{Config, Terms};
+use crate::config::{Config, Limit, Plan, Terms};
 use crate::request::digest::{ClientId, Digest, Secret, fingerprint};
 use crate::request::key::{self, Key, Keys, MAX_VALUES, Source};
 use crate::request::{Caller, Request};
@@ -32,6 +32,8 @@ pub struct Identity<'a> {
 
 pub struct Clients {
     config: Rc<Config>,
+    /// The entry of `limits` whose terms these are. `None` for the clients' own.
+    limit: Option<usize>,
     secret: Secret,
     plan_sources: Vec<Source>,
     /// Indices into the config, by name or client and by whether that is a rounded number.
@@ -47,10 +49,13 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn new(config: Rc<Config>, secret: Secret) -> Self {
+    pub fn new(config: Rc<Config>, limit: Option<usize>, secret: Secret) -> Self {
+        let own_limit = limit.and_then(|index| config.limits.get(index));
         let sources = Source::distinct(&config);
         let (mut overrides, mut overridden) = (HashMap::new(), HashSet::new());
-        for (index, entry) in config.overrides.iter().enumerate() {
+        for (index, entry) in
+            config.overrides.iter().enumerate().filter(|it| it.1.is_for(own_limit))
+        {
             let label = entry.source.as_ref().map(|source| fingerprint(source.label()));
             for source in sources.iter().filter(|own| label.is_none_or(|it| it == own.fingerprint))
             {
@@ -69,9 +74,11 @@ impl Clients {
                 }
             }
         }
-        let plan_sources = Source::list(config.plans.as_ref().map_or(&[], |plans| &plans.from));
+        let listed = listed_plans(&config, own_limit);
+        let asked = config.plans.as_ref().filter(|_| !listed.is_empty());
+        let plan_sources = Source::list(asked.map_or(&[], |plans| &plans.from));
         let mut plans = HashMap::new();
-        for (index, (name, _)) in config.plans.iter().flat_map(|p| &p.terms.0).enumerate() {
+        for (index, (name, _)) in listed.iter().enumerate() {
             for key in plan_sources.iter().flat_map(|source| source.keys_named(name)) {
                 plans.entry((secret.digest(&key.text).0, key.rounded)).or_insert(index);
             }
@@ -80,6 +87,7 @@ impl Clients {
         let (blocked, blocked_sources) = Default::default();
         Self {
             config,
+            limit,
             secret,
             plan_sources,
             plans,
@@ -101,6 +109,10 @@ impl Clients {
 
     pub fn override_by_id(&self, id: ClientId) -> Option<Terms<'_>> {
         Some(self.config.overrides.get(look_up(&self.overrides, id, true)?)?.terms())
+    }
+
+    fn limit(&self) -> Option<&Limit> {
+        self.config.limits.get(self.limit?)
     }
 
     /// `None` if none of `sources` has a value.
@@ -165,7 +177,7 @@ impl Clients {
         plans: &[Terms<'a>],
         only_blocks: bool,
     ) {
-        let base = self.config.client.terms();
+        let base = self.limit().map_or(self.config.client.terms(), Limit::terms);
         let callers = named.first().map_or(base, |caller| caller.terms.over(base));
         for key in keys {
             let id = self.secret.digest(&key.text).client(source.fingerprint);
@@ -194,12 +206,12 @@ impl Clients {
     }
 
     /// The terms of each plan that the request may be on. Never empty. True if there are too many.
-    fn plans(&self, request: &Request) -> (Vec<Terms<'_>>, bool) {
+    pub fn plans(&self, request: &Request) -> (Vec<Terms<'_>>, bool) {
         let Some((source, keys, later)) = key::find(&self.plan_sources, request) else {
             return (vec![Terms::default()], false);
         };
         let terms = |index: Option<usize>| {
-            let plan = index.and_then(|index| self.config.plans.as_ref()?.terms.0.get(index));
+            let plan = index.and_then(|index| listed_plans(&self.config, self.limit()).get(index));
             plan.map(|(_, plan)| plan.terms()).unwrap_or_default()
         };
         let mut plans = self.plans_in(&keys);
@@ -227,6 +239,11 @@ impl Clients {
         }
         plans
     }
+}
+
+fn listed_plans<'a>(config: &'a Config, limit: Option<&'a Limit>) -> &'a [(String, Plan)] {
+    let plans = limit.map(|limit| &limit.plans).or(config.plans.as_ref().map(|plans| &plans.terms));
+    plans.map_or(&[], |plans| &plans.0)
 }
 
 fn look_up(indices: &HashMap<(u64, bool), usize>, id: u64, rounded: bool) -> Option<usize> {

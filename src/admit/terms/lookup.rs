@@ -1,8 +1,9 @@
 //! The terms of a client that an operator names, with no request to go by.
 
-use super::clients::Named;
+use super::clients::{Clients, Named};
 use super::{Account, Classifier, Treatment};
-use crate::config::Terms;
+use crate::admit::decision::Owner;
+use crate::config::{Map, Plan, Terms};
 use crate::request::Caller;
 use crate::request::digest::ClientId;
 use crate::units::Seconds;
@@ -18,19 +19,26 @@ pub struct Standing<'a> {
 impl Classifier {
     /// Blocks these clients, each with the fingerprint of its source, and no longer any others.
     pub fn block(&mut self, clients: &mut dyn Iterator<Item = (ClientId, u64)>) {
-        self.clients.block(clients);
+        let clients = Vec::from_iter(clients);
+        let of_limits = self.limits.iter_mut().map(|limit| &mut limit.clients);
+        of_limits.chain([&mut self.clients]).for_each(|it| it.block(&mut clients.iter().copied()));
     }
 
     pub fn has_override(&self, id: ClientId) -> bool {
-        self.clients.override_by_id(id).is_some()
+        let of_limits = self.limits.iter().map(|limit| &limit.clients);
+        of_limits.chain([&self.clients]).any(|clients| clients.override_by_id(id).is_some())
     }
 
     /// The client's standing with no plan, and then on each plan, since only a request names one.
     pub fn standings(&self, id: ClientId, source: u64, now: Seconds) -> Vec<Standing<'_>> {
-        let own = self.clients.override_by_id(id).unwrap_or_default();
-        let mut standings = vec![self.standing(id, source, None, own, now)];
-        for (name, plan) in self.config.plans.iter().flat_map(|plans| &plans.terms.0) {
-            standings.push(self.standing(id, source, Some(name), own.over(plan.terms()), now));
+        let mut standings = vec![self.standing(id, source, None, now)];
+        let of_limits = self.config.limits.iter().map(|limit| &limit.plans);
+        for plans in self.config.plans.iter().map(|plans| &plans.terms).chain(of_limits) {
+            for (name, _) in &plans.0 {
+                if standings.iter().all(|known| known.plan != Some(name)) {
+                    standings.push(self.standing(id, source, Some(name), now));
+                }
+            }
         }
         standings
     }
@@ -40,9 +48,14 @@ impl Classifier {
         id: ClientId,
         source: u64,
         plan: Option<&'a str>,
-        terms: Terms<'a>,
         now: Seconds,
     ) -> Standing<'a> {
+        let terms_in = |clients: &'a Clients, plans: Option<&'a Map<Plan>>| {
+            let listed = plans.and_then(|plans| plans.0.iter().find(|it| Some(&*it.0) == plan));
+            let own = clients.override_by_id(id).unwrap_or_default();
+            own.over(listed.map(|(_, plan)| plan.terms()).unwrap_or_default())
+        };
+        let terms = terms_in(&self.clients, self.config.plans.as_ref().map(|plans| &plans.terms));
         let mut accounts = Vec::new();
         for index in [None].into_iter().chain((0..self.config.rules.len()).map(Some)) {
             let own_sources = self.rule_keys(index).0;
@@ -52,10 +65,20 @@ impl Classifier {
             let mut account = treatment.account;
             // What a rule only inherits is listed once, under the default.
             let rule = self.rule(index);
-            account.quota.windows.retain(|_| account.rule == index);
+            account.quota.windows.retain(|_| account.owner == Owner::of_rule(index));
             account.quota.in_flight.take_if(|_| rule.is_some_and(|it| it.max_in_flight.is_none()));
             if sources.iter().any(|it| it.fingerprint == source) && !account.quota.is_empty() {
-                accounts.push((self.rule_name(index), account));
+                accounts.push((self.name(Owner::of_rule(index)), account));
+            }
+        }
+        for (index, (limit, compiled)) in self.config.limits.iter().zip(&self.limits).enumerate() {
+            if compiled.sources.iter().any(|it| it.fingerprint == source) {
+                let terms = terms_in(&compiled.clients, Some(&limit.plans)).over(limit.terms());
+                let (quota, owner) = (self.limit_quota(compiled, terms, now), Owner::Limit(index));
+                accounts.push((
+                    &limit.name,
+                    Account { client: id, quota, owner, ..Account::default() },
+                ));
             }
         }
         Standing { plan, terms: terms.over(self.config.client.terms()), accounts }

@@ -4,13 +4,16 @@
 //! them: so nothing that a client adds to a request improves its terms.
 
 mod clients;
+mod limits;
 mod lookup;
 #[cfg(test)]
 mod tests;
 
 pub use lookup::Standing;
 
-use super::decision::Reason;
+use super::decision::{Owner, Reason};
+use super::reply::Refusal;
+use super::reply::quota_headers::Policy;
 use crate::admit::quota::Quota;
 use crate::config::{Config, Missing, Priority, Rule, Terms};
 use crate::request::address::Translation;
@@ -20,6 +23,7 @@ use crate::request::rules::Rules;
 use crate::request::{Caller, Request};
 use crate::units::{Seconds, Tokens, tokens};
 use clients::{Clients, Identity, Named};
+use limits::CompiledLimit;
 use std::rc::Rc;
 
 const DEFAULT_RULE: &str = "default";
@@ -42,8 +46,25 @@ pub struct Class {
 pub struct Account {
     pub client: ClientId,
     pub quota: Quota,
-    /// The rule that the buckets belong to.
-    pub rule: Option<usize>,
+    /// What the buckets belong to.
+    pub owner: Owner,
+    /// Set if the request costs it something other than [`Treatment::cost`].
+    pub cost: Option<Tokens>,
+    /// Set if it had no room for the request.
+    pub refusal: Option<Refusal>,
+}
+
+impl Account {
+    /// How it is described to a request whose usual cost is `cost`.
+    pub fn policy<'a>(&'a self, name: &'a str, cost: Tokens) -> Policy<'a> {
+        Policy {
+            name: name.into(),
+            windows: &self.quota.windows,
+            cost: self.cost.unwrap_or(cost),
+            names_periods: !self.owner.is_limit() || self.quota.windows.len() > 1,
+            refused: self.refusal.map(|refusal| refusal.reason),
+        }
+    }
 }
 
 pub struct Treatment<'a> {
@@ -54,7 +75,11 @@ pub struct Treatment<'a> {
     pub account: Account,
     /// What else the request is charged to. No two accounts have a bucket in common.
     pub others: Vec<Account>,
+    /// Its treatment under each limit in shadow mode.
+    pub trials: Vec<Self>,
     pub cost: Tokens,
+    /// It follows an internal redirect, and the request that led to it has paid.
+    pub redirected: bool,
     pub weight: f64,
     pub priority: Priority,
     /// A `jwt_claim` source was tried: whether it resolved.
@@ -70,7 +95,9 @@ impl<'a> Treatment<'a> {
             caller,
             barred: None,
             others: Vec::new(),
+            trials: Vec::new(),
             cost: tokens(1.0),
+            redirected: false,
             weight: 1.0,
             priority: Priority::default(),
             claim_resolved: None,
@@ -89,11 +116,16 @@ impl<'a> Treatment<'a> {
         self.others.extend((!account.quota.is_empty()).then_some(account));
     }
 
+    /// The first reason counts.
+    fn bar(&mut self, reason: Reason, owner: Owner) {
+        if self.barred.is_none() {
+            (self.barred, self.account.owner) = (Some(reason), owner);
+        }
+    }
+
     /// Holds the request to `other` as well.
     fn meet(&mut self, other: Self) {
-        if self.barred.is_none() && other.barred.is_some() {
-            (self.barred, self.account.rule) = (other.barred, other.account.rule);
-        }
+        other.barred.into_iter().for_each(|reason| self.bar(reason, other.account.owner));
         self.cost = self.cost.max(other.cost);
         self.weight = self.weight.min(other.weight);
         self.priority = self.priority.min(other.priority);
@@ -111,6 +143,8 @@ pub struct Classifier {
     rule_keys: Vec<(Vec<Source>, u32)>,
     keys: Vec<Source>,
     clients: Clients,
+    limits: Vec<CompiledLimit>,
+    limit_matchers: Rules,
     anonymous: ClientId,
     preflight: ClientId,
 }
@@ -121,6 +155,8 @@ impl Classifier {
         let translation = Translation::new(sources.flat_map(|source| &source.address));
         Self {
             since,
+            limits: CompiledLimit::list(&config, secret),
+            limit_matchers: Rules::of_limits(&config.limits, translation.clone()),
             rules: Rules::new(&config.rules, translation),
             has_trials: config.rules.iter().any(|rule| rule.shadow),
             rule_keys: config
@@ -129,7 +165,7 @@ impl Classifier {
                 .map(|rule| (Source::list(&rule.key), fingerprint(&rule.name) as u32))
                 .collect(),
             keys: Source::list(&config.client.key),
-            clients: Clients::new(config.clone(), secret),
+            clients: Clients::new(config.clone(), None, secret),
             anonymous: fingerprint("anonymous"),
             preflight: fingerprint("preflight"),
             config,
@@ -140,8 +176,13 @@ impl Classifier {
         self.config.rules.get(index?)
     }
 
-    pub fn rule_name(&self, index: Option<usize>) -> &str {
-        self.rule(index).map_or(DEFAULT_RULE, |rule| &rule.name)
+    pub fn name(&self, owner: Owner) -> &str {
+        let name = match owner {
+            Owner::Default => None,
+            Owner::Rule(index) => self.config.rules.get(index).map(|rule| &rule.name),
+            Owner::Limit(index) => self.config.limits.get(index).map(|limit| &limit.name),
+        };
+        name.map_or(DEFAULT_RULE, |name| name)
     }
 
     pub fn classify(&self, request: &Request) -> Class {
@@ -172,8 +213,8 @@ impl Classifier {
         now: Seconds,
     ) -> Treatment<'a> {
         let class = Class { rule: Some(index), others: Vec::new(), trial: None, exempt: false };
-        let mut treatment = self.treat(request, &class, now);
-        let own_buckets = treatment.account.rule.is_some();
+        let mut treatment = self.treat_by_rules(request, &class, now);
+        let own_buckets = treatment.account.owner != Owner::Default;
         let own_cap = self.rule(Some(index)).is_some_and(|rule| rule.max_in_flight.is_some());
         for Account { quota, .. } in treatment.accounts() {
             quota.windows.retain(|_| own_buckets);
@@ -182,8 +223,23 @@ impl Classifier {
         treatment
     }
 
-    /// The request's treatment under every rule of its class.
+    /// The request's treatment under every rule of its class, and every limit that it matches.
     pub fn treat<'a>(
+        &'a self,
+        request: &Request<'a>,
+        class: &Class,
+        now: Seconds,
+    ) -> Treatment<'a> {
+        if self.limits.is_empty() {
+            return self.treat_by_rules(request, class, now);
+        }
+        request.remember_properties();
+        let mut treatment = self.treat_by_rules(request, class, now);
+        self.stack_limits(&mut treatment, request, now);
+        treatment
+    }
+
+    fn treat_by_rules<'a>(
         &'a self,
         request: &Request<'a>,
         class: &Class,
@@ -200,7 +256,7 @@ impl Classifier {
         }
         // The request that led to it has paid, and may not yet have left its place in flight.
         if request.is_redirected() {
-            treatment.cost = Tokens::ZERO;
+            (treatment.cost, treatment.redirected) = (Tokens::ZERO, true);
             treatment.accounts().for_each(|account| account.quota.lift_cap());
         }
         treatment
@@ -224,11 +280,7 @@ impl Classifier {
             && self.clients.can_block()
             && self.clients.identify(&self.keys, request).is_some_and(|found| is_blocked(&found));
 
-        let keyless = |source: &Source| {
-            source.comes_with_preflights() || source.keys(request).values.is_empty()
-        };
-        if request.is_preflight()
-            && self.keys.iter().chain(rule_sources).all(keyless)
+        if self.is_bare_preflight(request, rule_sources)
             && !(blocked_elsewhere || identity.as_ref().is_some_and(is_blocked))
         {
             return Treatment::of(Caller::nobody(self.preflight, "preflight"));
@@ -248,6 +300,14 @@ impl Classifier {
         treatment.barred = treatment.barred.or(blocked_elsewhere.then_some(Reason::Blocked));
         treatment.claim_resolved = claim.map(|claim| used.is_some_and(|used| used <= claim));
         treatment
+    }
+
+    /// Whether it is a preflight with no key, in `client.key` or `sources`, that a browser's lacks.
+    fn is_bare_preflight(&self, request: &Request, sources: &[Source]) -> bool {
+        let keyless = |source: &Source| {
+            source.comes_with_preflights() || source.keys(request).values.is_empty()
+        };
+        request.is_preflight() && self.keys.iter().chain(sources).all(keyless)
     }
 
     fn rule_keys(&self, index: Option<usize>) -> (&[Source], u32) {
@@ -314,7 +374,7 @@ impl Classifier {
                 Quota::buckets(rates, scope(own_buckets), self.since, self.config.fleet.is_some())
                     .with_in_flight(cap, scope(own.max_in_flight.is_some()), now);
         }
-        treatment.account.rule = index.filter(|_| own_buckets || own.blocks());
+        treatment.account.owner = Owner::of_rule(index.filter(|_| own_buckets || own.blocks()));
         treatment.cost = tokens(rule.and_then(|rule| rule.cost).unwrap_or(1).into());
         treatment.weight = own.weight.or(inherited.weight).unwrap_or(1.0);
         treatment.priority = own.priority.or(inherited.priority).unwrap_or_default();

@@ -1,17 +1,18 @@
 //! What one request takes from the quotas that it is held to.
 
-use crate::admit::decision::Reason;
+use crate::admit::decision::{Owner, Reason};
 use crate::admit::quota::{Client, Exceeded, InFlightCap, Table};
 use crate::admit::reply::Refusal;
-use crate::admit::terms::{Account, Treatment};
+use crate::admit::reply::quota_headers::Policy;
+use crate::admit::terms::{Account, Classifier, Treatment};
 use crate::fleet::Reporter;
 use crate::request::Caller;
 use crate::request::digest::ClientId;
 use crate::units::{Seconds, Tokens};
 
 pub struct Charge {
-    /// The caller's account or, once the request is decided, the one that has least room.
-    pub account: Account,
+    /// The caller's.
+    account: Account,
     others: Vec<Account>,
     pub cost: Tokens,
     /// Set if the request is refused whatever the buckets hold.
@@ -39,38 +40,54 @@ pub fn share_holder(caller: &Caller, table: &mut Table, now: Seconds) -> ClientI
     holder
 }
 
-/// Charges one account. `visit` sees its client's slot in the same swap, if it is within its quota.
-fn charge(
+/// The client whose slot is to be seen once the request is within its quotas, and who sees it.
+pub type Visit<'a> = (ClientId, &'a mut dyn FnMut(&mut Client));
+
+/// Asks one account for room, and notes a refusal in it. With `charged` it takes the room too,
+/// and `charged` sees the client's slot in the same swap.
+fn ask(
     account: &mut Account,
     cost: Tokens,
     table: &mut Table,
     now: Seconds,
-    visit: &mut dyn FnMut(&mut Client),
-) -> Result<(), Refusal> {
-    let quota = &mut account.quota;
-    let charged = table.update(now, account.client, |client| match quota.charge(client, cost) {
-        Ok(()) => {
-            visit(client);
-            Ok(Ok(()))
-        }
+    mut charged: Option<&mut dyn FnMut(&mut Client)>,
+) -> bool {
+    let (quota, cost) = (&mut account.quota, account.cost.unwrap_or(cost));
+    // The outer result says whether the slot is stored.
+    let answer = table.update(now, account.client, |client| {
+        let answer = match &mut charged {
+            Some(visit) => quota.charge(client, cost).map(|()| visit(client)),
+            None => quota.check(client, cost),
+        };
         // A refusal stores nothing, unless the buckets have yet to take up new terms.
-        Err(exceeded) if quota.take_up_terms(client) => Ok(Err(exceeded)),
-        Err(exceeded) => Err(exceeded),
+        let store = if answer.is_ok() { charged.is_some() } else { quota.take_up_terms(client) };
+        if store { Ok(answer) } else { Err(answer) }
     });
-    match charged.map(Result::flatten) {
-        Some(Ok(())) => Ok(()),
+    account.refusal = match answer.map(|(Ok(answer) | Err(answer))| answer) {
+        Some(Ok(())) => None,
         Some(Err(Exceeded::Tokens { wait })) => {
-            Err(Refusal { reason: Reason::Quota, wait: Some(wait) })
+            Some(Refusal { reason: Reason::Quota, wait: Some(wait) })
         }
-        Some(Err(Exceeded::InFlight)) => Err(Refusal::briefly(Reason::ClientInFlight)),
-        None => Err(Refusal::briefly(Reason::Contention)),
-    }
+        Some(Err(Exceeded::InFlight)) => Some(Refusal::briefly(Reason::ClientInFlight)),
+        None => Some(Refusal::briefly(Reason::Contention)),
+    };
+    account.refusal.is_none()
 }
 
 fn refund(account: &mut Account, cost: Tokens, table: &mut Table, now: Seconds) {
+    let cost = account.cost.unwrap_or(cost);
     if !account.quota.is_empty() {
         table.edit(now, account.client, |client| account.quota.refund(client, cost));
     }
+}
+
+/// The account that makes the request wait longest or, if none does, that has least room.
+fn tightest<'a>(accounts: &mut dyn Iterator<Item = &'a Account>) -> Option<&'a Account> {
+    let urgency = |account: &Account| {
+        let left = account.quota.windows.iter().map(|window| window.remaining()).min();
+        (account.refusal.and_then(|it| it.wait), std::cmp::Reverse(left.unwrap_or(u64::MAX)))
+    };
+    accounts.reduce(|a, b| if urgency(b) > urgency(a) { b } else { a })
 }
 
 impl Charge {
@@ -90,49 +107,79 @@ impl Charge {
         [&mut self.account].into_iter().chain(&mut self.others)
     }
 
-    /// Charges every account, or none. If it does, `visit` sees the slot of the client `visited`.
+    fn all(&self) -> impl Iterator<Item = &Account> {
+        [&self.account].into_iter().chain(&self.others)
+    }
+
+    /// Charges every account, or none.
+    ///
+    /// Accounts lie in different records, and no swap covers two. So all are asked before any is
+    /// charged: a request that one refuses holds no token of another, even for a moment, and is
+    /// told a wait that is enough for all. Only one that loses a race for a last token is refunded.
     pub fn make(
         &mut self,
         table: &mut Table,
         now: Seconds,
-        visited: ClientId,
-        visit: &mut dyn FnMut(&mut Client),
+        mut visit: Option<Visit>,
     ) -> Result<(), Refusal> {
         if let Some(reason) = self.barred {
+            self.account.refusal = Some(Refusal::for_good(reason));
             return Err(Refusal::for_good(reason));
         }
-        if self.others.is_empty() && self.account.client == visited {
-            charge(&mut self.account, self.cost, table, now, visit)?;
-        } else {
-            self.make_all(table, now)?;
-            table.edit(now, visited, visit);
+        let (cost, mut room) = (self.cost, true);
+        for account in &mut self.others {
+            room &= ask(account, cost, table, now, None);
         }
-        self.made = true;
+        let own = &mut self.account;
+        room &= match visit.take_if(|(visited, _)| room && *visited == own.client) {
+            Some((_, visit)) => ask(own, cost, table, now, Some(visit)),
+            None if own.quota.is_empty() => true,
+            None => ask(own, cost, table, now, room.then_some(&mut |_| {})),
+        };
+        if room {
+            let charge = |account| ask(account, cost, table, now, Some(&mut |_| {}));
+            let lost = self.others.iter_mut().map(charge).position(|charged| !charged);
+            let charged = self.accounts().take(lost.map_or(0, |others| others + 1));
+            charged.for_each(|account| refund(account, cost, table, now));
+            self.made = lost.is_none();
+        }
+        if let Some(refuser) = self.refuser() {
+            return refuser.refusal.map_or(Ok(()), Err);
+        }
+        visit.into_iter().for_each(|(visited, visit)| table.edit(now, visited, visit));
         Ok(())
     }
 
-    /// Tries every account even after a refusal, so that the wait that is told is enough for all.
-    fn make_all(&mut self, table: &mut Table, now: Seconds) -> Result<(), Refusal> {
-        let cost = self.cost;
-        let charge = |account| charge(account, cost, table, now, &mut |_| {}).err();
-        let refusals = Vec::from_iter(self.accounts().map(charge));
-        let urgency = |(account, refusal): (&mut Account, &Option<Refusal>)| {
-            let left = account.quota.windows.iter().map(|window| window.remaining()).min();
-            (refusal.and_then(|refusal| refusal.wait), std::cmp::Reverse(left.unwrap_or(u64::MAX)))
-        };
-        let urgencies = self.accounts().zip(&refusals).map(urgency).enumerate();
-        let (tightest, _) =
-            urgencies.reduce(|a, b| if b.1 > a.1 { b } else { a }).unwrap_or_default();
-        let refused = refusals.get(tightest).copied().flatten();
-        for (account, refusal) in self.accounts().zip(&refusals) {
-            if refused.is_some() && refusal.is_none() {
-                refund(account, cost, table, now);
-            }
+    fn refuser(&self) -> Option<&Account> {
+        if self.made { None } else { tightest(&mut self.all().filter(|it| it.refusal.is_some())) }
+    }
+
+    /// The limit that refused the request, if one did.
+    pub fn refusing_limit(&self) -> Option<Owner> {
+        self.refuser().map(|account| account.owner).filter(|owner| owner.is_limit())
+    }
+
+    /// Shows `tell` what the client may be told: the tightest of its own accounts, and of each limit's.
+    pub fn with_policies<R>(
+        &self,
+        classifier: &Classifier,
+        tell: impl FnOnce(&mut [Policy]) -> R,
+    ) -> R {
+        if self.others.is_empty() || self.barred.is_some() {
+            return tell(&mut [self.policy(&self.account, classifier)]);
         }
-        if let Some(other) = tightest.checked_sub(1).and_then(|index| self.others.get_mut(index)) {
-            std::mem::swap(&mut self.account, other);
-        }
-        refused.map_or(Ok(()), Err)
+        let limit = |account: &Account| Some(account.owner).filter(|owner| owner.is_limit());
+        let mut limits = Vec::from_iter(self.all().map(limit));
+        limits.dedup();
+        let shown = |own| tightest(&mut self.all().filter(|account| limit(account) == own));
+        let shown = limits.into_iter().filter_map(shown);
+        tell(&mut Vec::from_iter(shown.map(|account| self.policy(account, classifier))))
+    }
+
+    fn policy<'a>(&self, account: &'a Account, classifier: &'a Classifier) -> Policy<'a> {
+        let policy = account.policy(classifier.name(account.owner), self.cost);
+        // The buckets of a barred request were never read, so there is nothing true to say of them.
+        if self.barred.is_some() { Policy { windows: &[], ..policy } } else { policy }
     }
 
     pub fn refund(&mut self, table: &mut Table, now: Seconds) {
@@ -148,8 +195,8 @@ impl Charge {
         let Some(fleet) = fleet.filter(|_| self.made || over_quota) else {
             return;
         };
-        let spent = if self.made { self.cost } else { Tokens::ZERO };
-        for account in self.accounts() {
+        for account in self.all() {
+            let spent = if self.made { account.cost.unwrap_or(self.cost) } else { Tokens::ZERO };
             fleet.record(account.client, &account.quota.windows, spent, now);
         }
     }

@@ -3,6 +3,7 @@
 use super::charge::{Charge, share_holder};
 use super::orders::with_grants;
 use super::{Action, Decision, Limiter, Reason, Ruling, Stage, Stream, StreamId, shares};
+use crate::admit::decision::Owner;
 use crate::admit::gate::CEILING;
 use crate::admit::gate::fair::Applicant;
 use crate::admit::gate::queue::{Ticket, Verdict};
@@ -11,7 +12,7 @@ use crate::admit::reply::{Refusal, Refused};
 use crate::measure::endpoints::Target;
 use crate::measure::last_frame::Tail;
 use crate::request::{Headers, Protocol, Request};
-use crate::units::{Requests, Seconds, Tokens};
+use crate::units::{Requests, Seconds};
 
 /// Envoy's default buffer for one request, which bounds what it holds of a body that must wait.
 const BUFFER_BYTES: u32 = 1 << 20;
@@ -40,7 +41,7 @@ impl Limiter {
         let request = Request::new(headers, complete, &*self.store.host);
         let class = self.classifier.classify(&request);
         if class.exempt {
-            return self.proceed(class.rule, Ruling(Decision::Exempt, Reason::Ok));
+            return self.proceed(Owner::of_rule(class.rule), Ruling(Decision::Exempt, Reason::Ok));
         }
         let mut treatment = self.classifier.treat(&request, &class, now);
         self.saw_rounded_key |= treatment.key_rounded;
@@ -82,9 +83,8 @@ impl Limiter {
         // Its client's quota, and then the upstream's gate.
         let (table, mut tags) = (&mut self.table, Tags::default());
         let charged = with_grants(&self.orders, &mut charge, now, &mut |charge| {
-            charge.make(table, now, holder, &mut |client| {
-                tags = shares::visit(client, gate, &mut ticket, now)
-            })
+            let visit = &mut |client: &mut _| tags = shares::visit(client, gate, &mut ticket, now);
+            charge.make(table, now, Some((holder, visit)))
         });
         let entry = charged.and_then(|()| {
             gate.enter(ticket, tags, now).ok_or(Refusal::briefly(Reason::Contention))
@@ -101,13 +101,23 @@ impl Limiter {
             gate.start(&ticket, Requests::ZERO, now);
         }
 
-        // A rule in shadow mode is tried on top of what is enforced, so it changes nothing.
-        let (mut trial, mut tried) = (None, None);
-        if let Some(rule) = class.trial.filter(|_| refused.is_none()) {
-            let mut treatment = self.classifier.try_out(&request, rule, now);
-            let charge = trial.insert(Box::new(Charge::new(&mut treatment, self.fleet.as_ref())));
-            tried = charge.make(table, now, treatment.caller.id, &mut |_| {}).err();
-            charge.report(self.fleet.as_mut(), tried, now);
+        // What is in shadow mode is tried on top of what is enforced, so it changes nothing.
+        let mut owner = charge.refusing_limit().unwrap_or(Owner::of_rule(class.rule));
+        let (mut trials, mut tried) = (Vec::new(), None);
+        if refused.is_none() {
+            if let Some(rule) = class.trial {
+                owner = Owner::Rule(rule);
+                treatment.trials.insert(0, self.classifier.try_out(&request, rule, now));
+            }
+            for treatment in &mut treatment.trials {
+                let mut trial = Charge::new(treatment, self.fleet.as_ref());
+                let refusal = trial.make(table, now, None).err();
+                trial.report(self.fleet.as_mut(), refusal, now);
+                if tried.is_none() {
+                    (tried, owner) = (refusal, trial.refusing_limit().unwrap_or(owner));
+                }
+                trials.push(trial);
+            }
         }
         let counted = refused.or(tried);
         self.heavy_clients.count_client(&treatment.caller, counted.is_some());
@@ -117,8 +127,9 @@ impl Limiter {
 
         let mut stream = Stream {
             charge,
-            rule: if trial.is_some() { class.trial } else { class.rule },
-            trial,
+            owner,
+            redirected: treatment.redirected,
+            trials,
             ticket,
             gate: gate_index,
             billed: Seconds::ZERO,
@@ -175,10 +186,9 @@ impl Limiter {
         stream.charge.report(self.fleet.as_mut(), None, now);
         stream.charge.uncover(true);
         stream.stage = Stage::Sent;
-        // Only the second leg of an internal redirect is free, and its first has been counted.
-        let action = match stream.charge.cost == Tokens::ZERO {
+        let action = match stream.redirected {
             true => Action::Continue(stream.ruling),
-            false => self.proceed(stream.rule, stream.ruling),
+            false => self.proceed(stream.owner, stream.ruling),
         };
         self.streams.insert(ticket.stream, stream);
         action
@@ -191,28 +201,22 @@ impl Limiter {
         stream.charge.uncover(true);
     }
 
-    fn count(&mut self, rule: Option<usize>, ruling: Ruling) {
-        let name = self.classifier.rule_name(rule);
-        self.counters.count(&self.store, rule, name, ruling);
+    fn count(&mut self, owner: Owner, ruling: Ruling) {
+        self.counters.count(&self.store, owner, self.classifier.name(owner), ruling);
     }
 
-    fn proceed(&mut self, rule: Option<usize>, ruling: Ruling) -> Action {
-        self.count(rule, ruling);
+    fn proceed(&mut self, owner: Owner, ruling: Ruling) -> Action {
+        self.count(owner, ruling);
         Action::Continue(ruling)
     }
 
     fn reject(&mut self, stream: &Stream, refusal: Refusal) -> Action {
-        self.count(stream.rule, Ruling(Decision::Rejected, refusal.reason));
+        self.count(stream.owner, Ruling(Decision::Rejected, refusal.reason));
         // Steps of the golden ratio spread evenly, and cost no call into the host.
         self.jitter = (self.jitter + 0.618_033_988_749_895).fract();
-        let refused = Refused {
-            refusal,
-            policy: self.classifier.rule_name(stream.charge.account.rule),
-            // Without a wait the buckets were never read, so there is nothing true to say of them.
-            windows: refusal.wait.map_or(&[], |_| &stream.charge.account.quota.windows),
-            cost: stream.charge.cost,
-            protocol: stream.protocol,
-        };
-        Action::Reject(refused.reply(&self.classifier.config.response, self.jitter))
+        Action::Reject(stream.charge.with_policies(&self.classifier, |policies| {
+            let refused = Refused { refusal, policies, protocol: stream.protocol };
+            refused.reply(&self.classifier.config.response, self.jitter)
+        }))
     }
 }

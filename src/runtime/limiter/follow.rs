@@ -35,12 +35,12 @@ impl Limiter {
             return Vec::new();
         };
         stream.stage = Stage::Responding;
-        let (config, account) = (&self.classifier.config, &stream.charge.account);
+        let config = &self.classifier.config;
         // A quota that is not enforced is not advertised.
         let dialect = if config.shadow { Dialect::None } else { config.response.dialect };
-        let (policy, windows) = (self.classifier.rule_name(account.rule), &account.quota.windows);
-        let told =
-            quota_headers::for_response(dialect, policy, windows, stream.charge.cost, headers);
+        let told = stream.charge.with_policies(&self.classifier, |policies| {
+            quota_headers::for_response(dialect, policies, headers)
+        });
         let outcome = outcome::of_headers(headers, stream.protocol, &*self.store.host);
         // With its length known the body has been made, and what is left is the client's reading.
         let open_ended =

@@ -12,7 +12,7 @@ pub use crate::admit::reply::Reply;
 pub use crate::admit::reply::quota_headers::HeaderList;
 pub use crate::measure::flights::StreamId;
 
-use crate::admit::decision::Counters;
+use crate::admit::decision::{Counters, Owner};
 use crate::admit::gate::queue::Ticket;
 use crate::admit::orders::Orders;
 use crate::admit::quota::{self, Table};
@@ -46,15 +46,18 @@ pub enum Action {
 /// A request that is waiting or in flight.
 struct Stream {
     charge: Charge,
-    /// Its charge under a rule in shadow mode.
-    trial: Option<Box<Charge>>,
+    /// Its charges under a rule and limits in shadow mode.
+    trials: Vec<Charge>,
     ticket: Ticket,
     gate: usize,
     /// The time in flight that its client's share has been charged for.
     billed: Seconds,
     /// What it counts as if it is let through.
     ruling: Ruling,
-    rule: Option<usize>,
+    /// What it counts under.
+    owner: Owner,
+    /// It follows an internal redirect, and the request that led to it has been counted.
+    redirected: bool,
     protocol: Protocol,
     /// Kept only if the protocol ends its body with a status.
     tail: Tail,
@@ -72,7 +75,7 @@ enum Stage {
 
 impl Stream {
     fn charges(&mut self) -> impl Iterator<Item = &mut Charge> {
-        std::iter::once(&mut self.charge).chain(self.trial.as_deref_mut())
+        std::iter::once(&mut self.charge).chain(&mut self.trials)
     }
 }
 

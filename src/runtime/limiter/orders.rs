@@ -44,7 +44,7 @@ pub fn with_grants(
     };
     let (cost, mut granted) = (charge.cost, false);
     for account in charge.accounts() {
-        let client = account.client;
+        let (client, cost) = (account.client, account.cost.unwrap_or(cost));
         granted |= account.quota.draw_on(cost, &|scope| -> Option<Grant> {
             let subject = Subject { client, scope, kind: Order::GRANT };
             orders.in_force(Order::GRANT, now).find(|it| it.subject == subject).map(Order::grant)

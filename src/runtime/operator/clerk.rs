@@ -3,14 +3,13 @@
 use super::{Answer, ClientReport, LimitReport, PROBE, SHOW, SOURCES, json, tray};
 use crate::admit::orders::{self, Desk, Job, MAX_ORDERS, Order, Orders, Subject};
 use crate::admit::quota::{Client, Table};
-use crate::admit::reply::quota_headers::push_name;
 use crate::admit::terms::{Classifier, Standing};
 use crate::config::KeySource;
 use crate::fleet::Reporter;
 use crate::request::digest::{Digest, Secret, fingerprint};
 use crate::store::Store;
 use crate::telemetry::printable;
-use crate::units::{Seconds, seconds};
+use crate::units::{Seconds, Tokens, seconds};
 
 /// A replica that is cut off from Redis for longer than this misses a reset.
 const RESET_KEPT_FOR: Seconds = seconds(3600.0);
@@ -158,9 +157,7 @@ fn buckets(standings: &[Standing]) -> Vec<(String, u32)> {
     for (limit, account) in standings.iter().flat_map(|standing| &standing.accounts) {
         for window in &account.quota.windows {
             if buckets.iter().all(|(_, scope)| *scope != window.scope) {
-                let mut name = String::new();
-                push_name(&mut name, limit, window);
-                buckets.push((name, window.scope));
+                buckets.push((account.policy(limit, Tokens::ZERO).name_of(window), window.scope));
             }
         }
     }
@@ -219,10 +216,8 @@ fn report(
         for window in &account.quota.windows {
             let subject = Subject { scope: window.scope, kind: Order::GRANT, ..order.subject };
             let grant = orders.in_force(Order::GRANT, client.now).find(|it| it.subject == subject);
-            let mut name = String::new();
-            push_name(&mut name, limit, window);
             report.limits.push(LimitReport {
-                name,
+                name: account.policy(limit, Tokens::ZERO).name_of(window),
                 size: window.burst.0,
                 left: window.remaining() as f64,
                 rate: Some(window.rate.0),
@@ -254,6 +249,7 @@ fn spelling(source: &KeySource) -> String {
                 prefixes => format!(r#","nat64_prefix":["{prefixes}"]"#),
             }
         ),
+        _ if source.path.is_some() => r#"{"path":"/**"}"#.into(),
         _ => {
             format!(r#"{{"all":[{}]}}"#, Vec::from_iter(source.all.iter().map(spelling)).join(","))
         }

@@ -1,5 +1,7 @@
 //! Checks that types alone cannot make. Messages never repeat a key, which may be a secret.
 
+mod matched;
+
 use super::*;
 use hashbrown::HashSet;
 
@@ -75,7 +77,8 @@ pub fn config(config: &Config) -> Checked {
     paths(&config.exempt_paths, "exempt_paths", "")?;
     clients(config)?;
     overrides(config)?;
-    rules(config)?;
+    matched::rules(config)?;
+    matched::limits(config)?;
     config.ceiling.iter().try_for_each(|c| ceiling(c, config.fleet.is_some()))?;
     adapt(&config.adapt)?;
     if let Some(queue) = &config.queue {
@@ -98,6 +101,8 @@ pub fn config(config: &Config) -> Checked {
     })
 }
 
+const TEMPLATE: &str =
+    "starts with `/` and has no query; `{name}` and `*` are whole segments, and `**` is the last";
 const NEEDS_KEY: &str =
     r#"needs `client.key` to tell clients apart, such as [{"header": "x-client-id"}]"#;
 
@@ -114,19 +119,31 @@ fn clients(config: &Config) -> Checked {
     let used = client.missing == Missing::Anonymous || client.anonymous == Plan::default();
     require(used, "client", "anonymous", "has no effect unless `client.missing` is `anonymous`")?;
 
-    let Some(plans) = &config.plans else {
+    let Some(Plans { from, terms }) = &config.plans else {
         return Ok(());
     };
-    require(keyed, "plans", "", NEEDS_KEY)?;
-    require(!plans.from.is_empty(), "plans", "from", "must list at least one source")?;
-    sources(&plans.from, "plans.from")?;
-    at_most(plans.terms.0.len(), MAX_PLANS, "plans", "terms")?;
+    require(keyed || terms.0.is_empty() && !config.limits.is_empty(), "plans", "", NEEDS_KEY)?;
+    require(!from.is_empty(), "plans", "from", "must list at least one source")?;
+    sources(from, "plans.from")?;
+    plans(terms, None, config, "plans.terms")
+}
+
+fn plans(plans: &Map<Plan>, limit: Option<&Limit>, config: &Config, at: &str) -> Checked {
+    at_most(plans.0.len(), MAX_PLANS, at, "")?;
     let mut names = HashSet::new();
-    plans.terms.0.iter().try_for_each(|(name, plan)| {
-        let at = format!("plans.terms.{name}");
+    plans.0.iter().try_for_each(|(name, plan)| {
+        let at = format!("{at}.{name}");
         require(names.insert(name.as_str()), &at, "", "is listed twice")?;
-        terms(plan.terms(), client.terms(), &at)
+        changed_terms(plan.terms(), limit, config, &at)
     })
+}
+
+/// Checks a plan's or an override's changes to the terms of a limit, or else of `client`.
+fn changed_terms(own: Terms, limit: Option<&Limit>, config: &Config, at: &str) -> Checked {
+    for (field, set) in [("weight", own.weight.is_some()), ("priority", own.priority.is_some())] {
+        require(!set || limit.is_none(), at, field, "belongs to a client, not to a limit")?;
+    }
+    terms(own, limit.map_or(config.client.terms(), Limit::terms), at)
 }
 
 fn terms(own: Terms, inherited: Terms, at: &str) -> Checked {
@@ -165,23 +182,33 @@ fn source(source: &KeySource, at: &str) -> Checked {
         source.peer_identity,
         source.query.is_some(),
         source.cookie.is_some(),
+        source.path.is_some(),
+        source.metadata.is_some(),
+        source.filter_state.is_some(),
         !source.all.is_empty(),
     ];
     let message = "must have exactly one of `header`, `jwt_claim`, `unverified_jwt_claim`, \
-                   `address`, `peer_identity`, `query`, `cookie`, `all`";
+                   `address`, `peer_identity`, `query`, `cookie`, `path`, `metadata`, \
+                   `filter_state`, `all`";
     require(kinds.iter().filter(|set| **set).count() == 1, at, "", message)?;
     source.header.iter().try_for_each(|text| header_name(text, at, "header"))?;
+    require(source.path.iter().all(|text| template(text.trim()).is_some()), at, "path", TEMPLATE)?;
+    let has_field = source.metadata.iter().all(|path| path.0.len() > 1);
+    require(has_field, at, "metadata", "must list a namespace and then a field")?;
     let named = |text: &String| !text.trim().is_empty() && !text.contains('\0');
     for (field, text) in [
         ("query", &source.query),
         ("cookie", &source.cookie),
+        ("filter_state", &source.filter_state),
         ("metadata_key", &source.metadata_key),
     ] {
         require(text.iter().all(named), at, field, "must not be blank")?;
     }
-    for (field, claim) in
-        [("jwt_claim", &source.jwt_claim), ("unverified_jwt_claim", &source.unverified_jwt_claim)]
-    {
+    for (field, claim) in [
+        ("jwt_claim", &source.jwt_claim),
+        ("unverified_jwt_claim", &source.unverified_jwt_claim),
+        ("metadata", &source.metadata),
+    ] {
         let path = claim.as_ref().map_or(&[][..], |path| &path.0);
         require(path.iter().all(named), at, field, "must not be blank")?;
         at_most(path.len(), 8, at, field)?;
@@ -210,10 +237,17 @@ fn source(source: &KeySource, at: &str) -> Checked {
 
 fn overrides(config: &Config) -> Checked {
     at_most(config.overrides.len(), MAX_OVERRIDES, "overrides", "")?;
-    let labels: HashSet<String> = config.key_sources().map(KeySource::label).collect();
+    let of_clients: HashSet<String> = config.client_sources().map(KeySource::label).collect();
     let mut seen = HashSet::new();
     config.overrides.iter().enumerate().try_for_each(|(index, entry)| {
         let at = format!("overrides[{index}]");
+        let limit = config.limits.iter().find(|limit| entry.is_for(Some(limit)));
+        let of_limit: Option<HashSet<String>> =
+            limit.map(|limit| limit.sources(config).iter().map(KeySource::label).collect());
+        let has_keys = of_limit.as_ref().is_some_and(|labels| !labels.is_empty());
+        let message = "must name an entry of `limits` that has keys";
+        require(entry.limit.is_none() || has_keys, &at, "limit", message)?;
+        let labels = of_limit.as_ref().unwrap_or(&of_clients);
         require(!labels.is_empty(), &at, "", NEEDS_KEY)?;
         require(
             entry.key.is_some() != entry.digest.is_some(),
@@ -234,7 +268,7 @@ fn overrides(config: &Config) -> Checked {
                 labels.contains(label),
                 &at,
                 "source",
-                "must be one of the config's key sources",
+                "must be one of the config's key sources; for a limit's, set `limit`",
             )?,
             None => require(
                 labels.len() == 1,
@@ -244,95 +278,12 @@ fn overrides(config: &Config) -> Checked {
             )?,
         }
         require(
-            seen.insert((label, &entry.key, &entry.digest)),
+            seen.insert((label, &entry.key, &entry.digest, &entry.limit)),
             &at,
             "",
             "names the same client as an earlier override",
         )?;
-        terms(entry.terms(), config.client.terms(), &at)
-    })
-}
-
-fn rules(config: &Config) -> Checked {
-    at_most(config.rules.len(), MAX_RULES, "rules", "")?;
-    let mut names = HashSet::new();
-    names.insert("default");
-    config.rules.iter().enumerate().try_for_each(|(index, rule)| {
-        let at = format!("rules[{index}]");
-        name(&rule.name, &at)?;
-        require(
-            names.insert(rule.name.as_str()),
-            &at,
-            "name",
-            "must differ from `default` and from every other rule's",
-        )?;
-        let matches = &rule.matches;
-        paths(&matches.path_prefix.0, &at, "match.path_prefix")?;
-        require(
-            matches.path.0.iter().all(|text| template(text).is_some()),
-            &at,
-            "match.path",
-            "starts with `/` and has no query; `{name}` and `*` are whole segments, and `**` is the last",
-        )?;
-        matches
-            .header
-            .iter()
-            .try_for_each(|header| header_name(&header.name, &at, "match.header.name"))?;
-        let is_method = |text: &String| {
-            !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
-        };
-        require(
-            matches.method.0.iter().all(is_method),
-            &at,
-            "match.method",
-            "must be a method such as `GET`, or a list of them",
-        )?;
-        let ranges = matches.address.0.iter().all(|text| address_range(text).is_some());
-        require(
-            ranges,
-            &at,
-            "match.address",
-            "must be an address or a range such as `10.0.0.0/8`",
-        )?;
-        let hosts = matches.host.0.iter().all(|host| {
-            let host = host.strip_prefix("*.").unwrap_or(host);
-            !host.is_empty()
-                && !host.contains(['*', '/', ',', ' '])
-                && (host.ends_with(']') || !host.contains(':'))
-        });
-        require(hosts, &at, "match.host", "must be a host with no port, or `*.` and a domain")?;
-        if rule.exempt {
-            let bare = Rule {
-                name: rule.name.clone(),
-                matches: matches.clone(),
-                exempt: true,
-                ..Rule::default()
-            };
-            return require(
-                *rule == bare,
-                &at,
-                "exempt",
-                "takes only `name` and `match` beside it",
-            );
-        }
-        sources(&rule.key, &format!("{at}.key"))?;
-        let keyed = !rule.key.is_empty() || !config.client.key.is_empty();
-        if let Some(field) = rule.terms().quota_field().filter(|_| rule.burst != Some(0)) {
-            require(keyed, &at, field, NEEDS_KEY)?;
-        }
-        let own_quota = rule.terms().quota_field().is_some();
-        let inherited = if own_quota { Terms::default() } else { config.client.terms() };
-        terms(rule.terms(), inherited, &at)?;
-        let quota = rule.terms().over(inherited);
-        let bursts = quota.buckets().map(|(_, burst)| burst.0);
-        let most = bursts.filter(|burst| *burst > 0.0).fold(1e6, f64::min);
-        let affordable = rule.cost.is_none_or(|cost| cost >= 1 && f64::from(cost) <= most);
-        require(
-            affordable,
-            &at,
-            "cost",
-            &format!("must be from 1 to {most}, the smallest burst it is charged to"),
-        )
+        changed_terms(entry.terms(), limit, config, &at)
     })
 }
 

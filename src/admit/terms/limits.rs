@@ -1,0 +1,104 @@
+//! The entries of `limits`, each of which holds a request to one more quota.
+
+use super::clients::{Clients, Named};
+use super::{Account, Classifier, Owner, Treatment};
+use crate::admit::decision::Reason;
+use crate::admit::quota::{Quota, limit_scope};
+use crate::config::{Config, Missing, Terms};
+use crate::request::digest::{ClientId, Secret, fingerprint};
+use crate::request::key::Source;
+use crate::request::{Caller, Request};
+use crate::units::{Seconds, Tokens, tokens};
+use std::rc::Rc;
+
+pub struct CompiledLimit {
+    /// Empty if everyone shares one bucket.
+    pub sources: Vec<Source>,
+    pub clients: Clients,
+    scope: u32,
+    /// Whose slot holds the bucket of the requests with no key. Each limit has its own, so that
+    /// workers that charge different limits do not race.
+    shared: ClientId,
+}
+
+impl CompiledLimit {
+    pub fn list(config: &Rc<Config>, secret: Secret) -> Vec<Self> {
+        let limits = config.limits.iter().enumerate().map(|(index, limit)| Self {
+            sources: Source::list(limit.sources(config)),
+            clients: Clients::new(config.clone(), Some(index), secret),
+            scope: limit_scope(&limit.name),
+            shared: fingerprint(format!("everyone:{}", limit.name)),
+        });
+        limits.collect()
+    }
+}
+
+impl Classifier {
+    /// Holds the request to each limit that it may match. Those in shadow mode become its trials.
+    pub(super) fn stack_limits<'a>(
+        &'a self,
+        treatment: &mut Treatment<'a>,
+        request: &Request,
+        now: Seconds,
+    ) {
+        for index in self.limit_matchers.find_all(request) {
+            if self.config.limits.get(index).is_some_and(|limit| limit.shadow) {
+                let mut trial = Treatment::of(Caller::nobody(self.anonymous, ""));
+                (trial.cost, trial.redirected) = (treatment.cost, treatment.redirected);
+                self.stack(&mut trial, request, index, now);
+                treatment.trials.push(trial);
+            } else {
+                self.stack(treatment, request, index, now);
+            }
+        }
+    }
+
+    pub(super) fn limit_quota(&self, limit: &CompiledLimit, terms: Terms, now: Seconds) -> Quota {
+        Quota::buckets(&terms, limit.scope, self.since, self.config.fleet.is_some()).with_in_flight(
+            terms.max_in_flight,
+            limit.scope,
+            now,
+        )
+    }
+
+    fn stack(&self, treatment: &mut Treatment, request: &Request, index: usize, now: Seconds) {
+        let Some((limit, compiled)) = self.config.limits.get(index).zip(self.limits.get(index))
+        else {
+            return;
+        };
+        let (owner, sources) = (Owner::Limit(index), &compiled.sources);
+        let is_free = self.is_bare_preflight(request, sources);
+        let missing =
+            if sources.is_empty() { Missing::Anonymous } else { self.config.client.missing };
+        let (named, ambiguous) = match compiled.clients.identify(sources, request) {
+            Some(identity) => {
+                treatment.key_rounded |= identity.rounded;
+                (identity.named, identity.ambiguous)
+            }
+            None if is_free || missing == Missing::Allow => return,
+            None if missing == Missing::Deny => return treatment.bar(Reason::MissingKey, owner),
+            None => {
+                let (plans, too_many) = compiled.clients.plans(request);
+                let named = |terms| Named { id: compiled.shared, terms, charged: true };
+                (plans.into_iter().map(named).collect(), too_many)
+            }
+        };
+        if ambiguous {
+            return treatment.bar(Reason::AmbiguousKey, owner);
+        }
+        for named in named {
+            let terms = named.terms.over(limit.terms());
+            if terms.blocks() {
+                treatment.bar(Reason::Blocked, owner);
+            } else if named.charged && !is_free {
+                let mut quota = self.limit_quota(compiled, terms, now);
+                let mut cost = limit.cost.map(|cost| tokens(cost.0.into()));
+                if treatment.redirected {
+                    cost = Some(Tokens::ZERO);
+                    quota.lift_cap();
+                }
+                treatment.add(Account { client: named.id, quota, owner, cost, refusal: None });
+            }
+        }
+    }
+}
