@@ -40,6 +40,9 @@ pub fn rate(rate: Rate) -> String {
         "1m" => "min",
         "1h" => "h",
         "1day" => "day",
+        "7days" => "week",
+        "1month" => "month",
+        "1year" => "year",
         other => other,
     };
     format!("{}/{period}", rate.count)

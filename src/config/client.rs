@@ -1,6 +1,6 @@
 //! Who a client is, and the terms it gets.
 
-use super::{List, Map, Rate, rendered};
+use super::{List, Map, Period, Rate, rendered};
 use crate::units::{Tokens, tokens};
 
 /// What a client may use. A field left out is inherited: override, then plan, then `client`.
@@ -25,7 +25,7 @@ macro_rules! section_with_terms {
                 /// Requests allowed at once; 0 blocks. Default: the count in `rate`.
                 #[serde(deserialize_with = "rendered::scalar")]
                 pub burst: Option<u64>,
-                /// Further quotas such as `"1000/h"`, charged all or nothing.
+                /// Caps such as `"1000/h"`: at most that count in each period, aligned to UTC.
                 pub windows: Option<Vec<Rate>>,
                 /// A cap on each client's requests in flight.
                 #[serde(deserialize_with = "rendered::scalar")]
@@ -78,6 +78,12 @@ impl Terms<'_> {
         let main =
             main.map(|(rate, size)| (rate, self.burst.map_or(size, |burst| tokens(burst as f64))));
         main.into_iter().chain(self.windows.unwrap_or_default().iter().map(sized))
+    }
+
+    /// The periods of each of [`Self::buckets`]. One that has none refills steadily.
+    pub fn periods(&self) -> impl Iterator<Item = Option<Period>> {
+        let windows = self.windows.unwrap_or_default().iter().map(|window| Period::of(*window));
+        self.rate.map(|_| None).into_iter().chain(windows)
     }
 
     /// The name of the first field that sets a quota.

@@ -19,7 +19,7 @@ section! {
         /// Requests allowed at once; 0 blocks. Default: the count in `rate`.
         #[serde(deserialize_with = "rendered::scalar")]
         pub burst: Option<u64>,
-        /// Further quotas such as `"1000/h"`, charged all or nothing.
+        /// Caps such as `"1000/h"`: at most that count in each period, aligned to UTC.
         pub windows: Option<Vec<Rate>>,
         /// A cap on each key's requests in flight.
         #[serde(deserialize_with = "rendered::scalar")]

@@ -11,9 +11,11 @@
 //!
 //! Where Redis may have lost a debt, the local meter gives it back. That meter also counts requests
 //! that workers have yet to report, so it is read, and serves as a floor only `LAG` later.
+//!
+//! A window's count is a bucket that is never repaid, and an account holds one period of it.
 
 use super::outbox::Spend;
-use crate::admit::quota::{Debt, Table, markup_scope, overdraft};
+use crate::admit::quota::{Debt, Reset, Table, markup_scope, overdraft};
 use crate::units::{Seconds, TokenRate, Tokens, seconds, tokens};
 use bytemuck::{Pod, Zeroable};
 
@@ -42,6 +44,7 @@ pub struct Line {
     rate: f32,
     burst: Tokens,
     /// The most that can be owed. Zero if no request has shown these to be the client's terms.
+    /// For a count, which has no such bound, the seconds until its reset.
     most: Tokens,
     spent: Tokens,
     known: Tokens,
@@ -108,6 +111,12 @@ impl Account {
     }
 
     pub fn add(&mut self, spend: &Spend, now: Seconds) {
+        match spend.ends_after(self.unsent.rate) {
+            0 => {}
+            // A late report of a period that is over. A newer one means that the clock stepped back.
+            ..0 if spend.since <= self.touched => return,
+            _ => self.begin_period(spend.rate),
+        }
         if self.unsent.guessed == Tokens::ZERO {
             self.guessing_since = now;
         }
@@ -116,6 +125,13 @@ impl Account {
         }
         self.unsent.merge(spend);
         self.touched = now;
+    }
+
+    /// Forgets the count of another period.
+    fn begin_period(&mut self, rate: f32) {
+        let Spend { client, scope, burst, .. } = self.unsent;
+        self.unsent = Spend { client, scope, rate, burst, ..Spend::zeroed() };
+        (self.known, self.floor, self.checks_left) = (tokens(f64::MIN), Tokens::ZERO, CHECKS);
     }
 
     /// Joins the accounts that two controllers kept of one bucket.
@@ -215,7 +231,7 @@ impl Account {
     }
 
     /// The line for `taken`, as of now: a batch may be sent long after it was made.
-    pub fn line(&self, taken: &Spend, now: Seconds) -> Line {
+    pub fn line(&self, taken: &Spend, unix_time: Seconds, now: Seconds) -> Line {
         // Aged by a further LAG, so that the time on the wire cannot ratchet the debt up.
         let known = self.known(now) - self.rate() * LAG;
         // Spending that is reported late was repaid meanwhile, unless the bucket was in debt anyway.
@@ -227,13 +243,19 @@ impl Account {
             scope: taken.scope,
             rate: taken.rate,
             burst: if has_terms { taken.burst } else { self.least_burst },
-            most: if has_terms {
-                taken.burst + overdraft(TokenRate::new(taken.rate.into()), taken.burst)
-            } else {
-                Tokens::ZERO
+            most: match Reset::in_rate(taken.rate) {
+                Some(reset) => tokens(reset.left(unix_time).0),
+                None if has_terms => {
+                    taken.burst + overdraft(TokenRate::new(taken.rate.into()), taken.burst)
+                }
+                None => Tokens::ZERO,
             },
             spent: (taken.spent - repaid).max(Tokens::ZERO),
-            known: if known > Tokens::ZERO { known } else { -Tokens::INFINITY },
+            known: if known > Tokens::ZERO && taken.ends_after(self.unsent.rate) == 0 {
+                known
+            } else {
+                -Tokens::INFINITY
+            },
         }
     }
 
@@ -250,6 +272,13 @@ impl Account {
             self.check(self.unsent.spent, now);
             return;
         }
+        let answered = answer.rate.0 as f32;
+        match self.unsent.ends_after(answered) {
+            0 => {}
+            ..0 => self.begin_period(answered),
+            _ => return,
+        }
+        let guessed = if taken.ends_after(answered) == 0 { taken.guessed } else { Tokens::ZERO };
         if !self.has_terms() {
             self.unsent.rate = answer.rate.0 as f32;
         }
@@ -260,7 +289,7 @@ impl Account {
         self.fleet_usage = answer.usage;
         (self.known, self.known_at, self.share_published) = (answer.owed, sent, -Seconds::INFINITY);
 
-        self.unsent.owed -= taken.guessed;
+        self.unsent.owed -= guessed;
         let Spend { client, scope, rate, spent, .. } = self.unsent;
         let fleet_owed = self.known(now) + spent;
         // A worker cannot tell a smaller burst from an overdraft, so Redis's cut is passed on.
@@ -271,10 +300,16 @@ impl Account {
         let too_high = self.local_owed(now) > most;
         self.unsent.owed = self.unsent.owed.min(most);
         self.check(fleet_owed, now);
-        if fleet_owed > self.local_owed(now) || taken.guessed > Tokens::ZERO || too_high {
+        if fleet_owed > self.local_owed(now) || guessed > Tokens::ZERO || too_high {
             let rate = TokenRate::new(rate.into());
             table.edit(now, client, |client| {
-                let certain = client.owed(scope, rate, Seconds::INFINITY) - taken.guessed;
+                let stored = client.rate(scope).unwrap_or(rate);
+                let certain = match self.unsent.ends_after(stored.0 as f32) {
+                    0 => client.owed(scope, rate, Seconds::INFINITY) - guessed,
+                    // The workers have begun the next period.
+                    ..0 => return,
+                    _ => Tokens::ZERO,
+                };
                 client.set_owed(scope, rate, certain.min(most).max(fleet_owed));
             });
         }

@@ -20,6 +20,17 @@ if (tonumber(redis.call('GET', KEYS[3])) or 0) > heard then
   end
 end
 
+-- A window's count is a bucket that is never repaid. The bits of its rate hold the end of its
+-- period, in seconds modulo CYCLE: see reset.rs.
+local CYCLE = 2 ^ 28
+
+---@param rate number
+---@return number?
+local function reset_in(rate)
+  local bits = struct.unpack('<I4', struct.pack('<f', rate))
+  return bits >= CYCLE and bits < 2 * CYCLE and bits or nil
+end
+
 ---@type string[]
 local reply = { '' }
 local listed_for = 0
@@ -46,14 +57,30 @@ for index = 5, #KEYS do
     aside = math.max(aside - elapsed * aside_rate, 0)
   end
   local before, kept_burst = math.max(owed, 0), burst
-  if most == 0 then
+  local reset, old_reset = reset_in(rate), reset_in(old_rate)
+  local left = reset and most
+  if reset then
+    -- The later period wins. A debt from when the window was a bucket counts in this period.
+    local ahead = old_reset and (reset - old_reset + CYCLE / 2) % CYCLE - CYCLE / 2 or 0
+    if ahead < 0 or left <= 0 then
+      rate, spent, known = old_rate, 0, -math.huge
+    elseif ahead > 0 then
+      before = 0
+    end
+    owed, most, aside = before, math.huge, 0
+  elseif most == 0 and old_reset then
+    -- Only a line that knows the period may change its count.
+    rate, most, spent, known = old_rate, math.huge, 0, -math.huge
+  elseif most == 0 then
     -- The replica has seen no request, so its idea of the terms changes nothing.
     rate, most, kept_burst = old_rate, math.huge, stored and old_burst or 0
   elseif old_burst == 0 then
     old_burst = burst
   end
   local new_terms = most < math.huge and (rate ~= old_rate or burst ~= old_burst)
-  if rate > 0 and sequence > last and (spent > 0 or known > owed or owed > most or new_terms) then
+  local migrated = reset and not old_reset and rate ~= old_rate
+  local changed = spent > 0 or known > owed or owed > most or new_terms or migrated
+  if rate > 0 and sequence > last and changed then
     -- Spending is reported late, so a bucket keeps `lag` seconds of credit for it.
     owed = math.max(owed, known, -rate * lag)
     -- A debt from larger terms is cut to the bucket. The whole is set aside, and returns with them.
@@ -68,15 +95,16 @@ for index = 5, #KEYS do
       aside = 0
     end
     owed = math.min(owed + spent, most)
-    local lasts = math.ceil(math.min(math.max(owed / rate, aside / aside_rate) + 2, 1e9))
+    local lasts = math.ceil(math.min((left or math.max(owed / rate, aside / aside_rate)) + 2, 1e9))
     local record = struct.pack('<ddddd', owed, usage + spent, rate, now, kept_burst)
     local rest = aside > 0 and struct.pack('<dd', aside, aside_rate) or ''
     redis.call('SET', KEYS[index], record .. rest, 'EX', lasts)
     -- Other replicas hear of a slow bucket as the last token of each quarter goes.
-    if burst > quick * rate and math.floor(4 * (owed + 1) / burst) > math.floor(4 * (before + 1) / burst) then
+    local refill = left or burst / rate
+    if refill > quick and math.floor(4 * (owed + 1) / burst) > math.floor(4 * (before + 1) / burst) then
       micros = micros + 1
       redis.call('ZADD', KEYS[2], micros, id)
-      listed_for = math.max(listed_for, lasts + math.ceil(math.min(burst / rate, 1e9)))
+      listed_for = math.max(listed_for, lasts + math.ceil(math.min(refill, 1e9)))
     end
   end
   reply[index - 3] = struct.pack('<dddd', owed, usage, rate, aside)

@@ -213,7 +213,13 @@ impl Ledger {
     }
 
     /// `orders_heard` is the version of an operator's orders that this replica has followed.
-    pub fn send(&mut self, pipeline: &mut Pipeline, orders_heard: f64, now: Seconds) {
+    pub fn send(
+        &mut self,
+        pipeline: &mut Pipeline,
+        orders_heard: f64,
+        unix_time: Seconds,
+        now: Seconds,
+    ) {
         if self.batches.is_empty() {
             let spends = self.take_spends(now);
             self.add_batch(spends, now);
@@ -241,7 +247,7 @@ impl Ledger {
                 .accounts
                 .entry(taken.bucket())
                 .or_insert_with(|| Account::new(client, scope, now));
-            argument.extend_from_slice(bytes_of(&account.line(taken, now)));
+            argument.extend_from_slice(bytes_of(&account.line(taken, unix_time, now)));
             keys.push(self.bucket_key(client, scope));
         }
         pipeline.eval(include_str!("buckets.lua"), &keys, &argument);

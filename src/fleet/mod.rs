@@ -187,7 +187,12 @@ impl Link {
         let mut pipeline = self.login.clone();
         let mark = profile::secret_mark(&self.store);
         self.roster.send(&mut pipeline, config, &self.capped_view(now), mark, ceilings, now);
-        self.ledger.send(&mut pipeline, self.courier.orders.fleet_version, now);
+        self.ledger.send(
+            &mut pipeline,
+            self.courier.orders.fleet_version,
+            self.store.host.wall_clock(),
+            now,
+        );
         self.courier.send(&mut pipeline, &self.ledger, now);
         self.sent = now;
         self.call = self.store.host.call(&Call {

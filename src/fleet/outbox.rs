@@ -2,7 +2,7 @@
 
 use super::profile;
 use super::view::View;
-use crate::admit::quota::{Sizes, Window};
+use crate::admit::quota::{Reset, Sizes, Window};
 use crate::config::{Config, Fleet};
 use crate::request::digest::ClientId;
 use crate::store::{Key, Kind, Store, take};
@@ -22,6 +22,7 @@ const CAPACITY: usize = 4_096;
 pub struct Spend {
     pub client: ClientId,
     pub scope: u32,
+    /// For a count, its [`Reset`].
     pub rate: f32,
     pub burst: Tokens,
     /// The local debt after the last request.
@@ -49,7 +50,17 @@ impl Spend {
         held < if self.is_near_limit() { capacity } else { capacity / 5 * 4 }
     }
 
+    /// For a count, the seconds by which its period ends after that of a count with this `rate`.
+    pub fn ends_after(&self, rate: f32) -> i64 {
+        let resets = Reset::in_rate(self.rate).zip(Reset::in_rate(rate));
+        resets.map_or(0, |(own, theirs)| own.seconds_after(theirs))
+    }
+
     pub fn merge(&mut self, later: &Self) {
+        if self.ends_after(later.rate) != 0 {
+            *self = *later;
+            return;
+        }
         *self = Self {
             spent: self.spent + later.spent,
             guessed: self.guessed + later.guessed,
@@ -101,7 +112,7 @@ impl Reporter {
             let spend = Spend {
                 client,
                 scope: window.scope,
-                rate: window.rate.0 as f32,
+                rate: window.pace().0 as f32,
                 burst: window.burst,
                 owed: window.owed,
                 spent,

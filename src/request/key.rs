@@ -103,10 +103,10 @@ impl Source {
         configs.iter().map(Self::new).collect()
     }
 
-    /// Each source that can name a client, once.
+    /// Each source of `client` and of the rules, once.
     pub fn distinct(config: &Config) -> Vec<Self> {
         let mut sources = Vec::new();
-        for source in config.key_sources().map(Self::new) {
+        for source in config.client_sources().map(Self::new) {
             sources.extend((!sources.contains(&source)).then_some(source));
         }
         sources

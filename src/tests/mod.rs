@@ -20,3 +20,4 @@ mod records;
 mod removal;
 mod responses;
 mod step;
+mod windows;

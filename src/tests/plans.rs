@@ -18,13 +18,10 @@ fn on(plan: &str) -> [(&str, &str); 2] {
 
 #[test]
 fn a_smaller_plan_starts_empty_and_refills_at_its_own_rate() {
-    let plans = with_plans(json!({"windows": ["10/day"]}), json!({"windows": ["5000/day"]}));
+    let plans = with_plans(json!({"rate": "10/day"}), json!({"rate": "5000/day"}));
     let proxy = Proxy::new(2, plans);
     assert_eq!(proxy.burst(200, &on("pro")), 200);
-    assert_eq!(
-        header(&proxy.rejection(&on("free")), "ratelimit"),
-        Some(r#""default-86400s";r=0;t=8640"#)
-    );
+    assert_eq!(header(&proxy.rejection(&on("free")), "ratelimit"), Some(r#""default";r=0;t=8640"#));
     proxy.skip(8641.0);
     assert_eq!(proxy.burst(9, &on("free")), 1);
 }

@@ -44,7 +44,7 @@ fn retry_after_is_never_early_and_its_jitter_is_bounded() {
     for wait in [1, 2, 5, 6, 7, 13, 60, 3600, 86_400] {
         let (proxy, wait) = (drained(wait), f64::from(wait));
         let replies = [(); 50].map(|()| proxy.rejection(GRPC));
-        let latest = wait + (wait / 5.0).max(1.0);
+        let latest = wait + (wait / 5.0).clamp(1.0, 60.0);
         for reply in &replies {
             let (seconds, pushback) =
                 (number(reply, "retry-after"), number(reply, "grpc-retry-pushback-ms") / 1e3);
@@ -63,7 +63,7 @@ fn retry_after_is_never_early_and_its_jitter_is_bounded() {
 fn each_dialect_describes_the_clients_own_quota() {
     let ietf = [
         r#"ratelimit-policy: "default";q=100;w=2, "default-3600s";q=1000;w=3600"#,
-        r#"ratelimit: "default";r=99;t=1, "default-3600s";r=999;t=3"#,
+        r#"ratelimit: "default";r=99;t=1, "default-3600s";r=999;t=3600"#,
     ];
     let envoy = [
         "x-ratelimit-limit: 100, 100;w=2, 1000;w=3600",

@@ -25,3 +25,4 @@ mod rules;
 mod soak;
 mod step;
 mod updates;
+mod windows;

@@ -82,7 +82,7 @@ async fn orders_reach_the_key_of_a_limit() -> Result<()> {
     let (_proxy, api) = start(json!({"limits": [org]})).await?;
     let acme = nobody().to("/orgs/acme");
     assert_eq!(api.spend(&acme).await?, 4);
-    assert_says(api.command("client show URL Acme").await?, &["org 0 of 4"]);
+    assert_says(api.command("client show URL Acme").await?, &["org 0 of 4 - 4/month"]);
     api.command("client grant URL acme 2").await?;
     assert_eq!(api.spend(&acme).await?, 2);
     api.command("client reset URL acme --limit org").await?;

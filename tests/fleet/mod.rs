@@ -11,6 +11,7 @@ mod outages;
 mod quotas;
 mod recovery;
 mod terms;
+mod windows;
 
 use anyhow::Result;
 use serde_json::{Value, json};

@@ -165,14 +165,22 @@ fn quota(terms: Terms) -> Option<String> {
     if terms.blocks() {
         return Some("nothing (blocked)".into());
     }
-    let parts = terms.buckets().enumerate().map(|(index, (sustained, burst))| {
-        match index == 0 && terms.rate.is_some() {
-            true => format!("{} in bursts of up to {}", rate(sustained), burst.0),
-            false => rate(sustained),
-        }
-    });
+    let parts =
+        terms.buckets().zip(terms.periods()).map(|((sustained, burst), periods)| match periods {
+            Some(periods) => format!("at most {} (counted {})", rate(sustained), counted(periods)),
+            None => format!("{} in bursts of up to {}", rate(sustained), burst.0),
+        });
     let parts = Vec::from_iter(parts);
     (!parts.is_empty()).then(|| parts.join(" and "))
+}
+
+fn counted(periods: Period) -> &'static str {
+    match periods {
+        Period::Months(_) => "by the calendar, in UTC",
+        Period::Seconds(86_400) => "from midnight UTC",
+        Period::Seconds(604_800) => "from Monday, in UTC",
+        Period::Seconds(_) => "in fixed periods",
+    }
 }
 
 fn extras(terms: Terms) -> impl Iterator<Item = String> {

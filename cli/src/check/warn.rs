@@ -131,7 +131,13 @@ fn overrides(config: &Config) -> impl Iterator<Item = String> {
     let sources = Source::distinct(config);
     config.overrides.iter().enumerate().filter_map(move |(index, entry)| {
         let (key, label) = (entry.key.as_ref()?, entry.source.as_ref().map(KeySource::label));
-        let own = sources.iter().filter(|own| label.iter().all(|label| *label == own.label));
+        let limit = config.limits.iter().find(|limit| entry.is_for(Some(limit)));
+        let of_limit = limit.map(|limit| Source::list(limit.sources(config)));
+        let own = of_limit
+            .as_ref()
+            .unwrap_or(&sources)
+            .iter()
+            .filter(|own| label.iter().all(|label| *label == own.label));
         let unused = own.flat_map(|source| source.keys_named(key)).all(|key| key.text.is_empty());
         unused.then(|| {
             format!("`overrides[{index}].key` is not one client of its source, so it never applies")

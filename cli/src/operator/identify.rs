@@ -40,7 +40,7 @@ pub fn client(target: &Target, who: &Who) -> Result<Command> {
 
 fn with_plain_parts(mut source: KeySource) -> KeySource {
     source.all = source.all.into_iter().map(with_plain_parts).collect();
-    source.query = source.all.is_empty().then(String::new);
+    source.query = (source.all.is_empty() && source.path.is_none()).then(String::new);
     source
 }
 

@@ -2,10 +2,12 @@
 
 use super::{TICK, Target};
 use crate::status::table;
-use crate::words::{duration, number, printable};
+use crate::words::{self, duration, number, printable};
 use anyhow::Result;
+use tidegate::config::Rate;
 use tidegate::request::digest::Digest;
 use tidegate::runtime::operator::{ClientReport, Command};
+use tidegate::units::seconds;
 
 pub fn client(target: &Target, command: &Command, mut report: ClientReport) -> Result<String> {
     let mut status = target.status()?;
@@ -44,6 +46,10 @@ pub fn client(target: &Target, command: &Command, mut report: ClientReport) -> R
     let rows = report.limits.iter().map(|limit| {
         let left = format!("{} of {}", limit.left, limit.size);
         let granted = limit.granted.map_or("-".into(), |left| left.to_string());
+        let refill = |per_second| match limit.period.map(seconds) {
+            Some(period) => words::rate(Rate { count: limit.size, period }),
+            None => refill(per_second),
+        };
         let (refill, full_in) = match limit.rate {
             Some(rate) if limit.full_in > 0.0 => (refill(rate), duration(limit.full_in)),
             Some(rate) => (refill(rate), "-".into()),

@@ -279,3 +279,11 @@ limits:
         assert!(said.contains(sentence), "{said}");
     }
 }
+
+#[test]
+fn windows_are_explained_as_caps() {
+    let said = check("client: {key: [{header: a}], windows: [9/day, 100/month]}").unwrap();
+    let sentence =
+        "at most 9/day (counted from midnight UTC) and at most 100/month (counted by the calendar";
+    assert!(said.split_whitespace().collect::<Vec<_>>().join(" ").contains(sentence), "{said}");
+}

@@ -1,25 +1,26 @@
-//! A client's quota: token buckets charged all or nothing, and a cap on requests in flight.
+//! A client's quota: token buckets and counts charged all or nothing, and a cap on requests in flight.
 
 mod debts;
 mod operator;
+mod reset;
 mod sizes;
 mod slot;
 mod table;
 #[cfg(test)]
 mod tests;
+mod window;
 
 pub use debts::{Debt, Walk};
 pub use operator::Grant;
+pub use reset::Reset;
 pub use sizes::Sizes;
 pub use slot::Client;
 pub use table::Table;
+pub use window::Window;
 
-use crate::config::{Rate, Terms};
+use crate::config::Terms;
 use crate::request::digest::fingerprint;
 use crate::units::{Seconds, TokenRate, Tokens, seconds, tokens};
-
-/// Absorbs rounding, so that a client who waits exactly as told is admitted.
-const ROUNDING: Tokens = tokens(1e-9);
 
 /// Requests in flight are counted under the epoch in which their worker last vouched for them.
 /// Only this epoch and the last count, so those of a trapped VM lapse.
@@ -53,69 +54,6 @@ pub fn limit_scope(name: &str) -> u32 {
 /// Where a client's slot keeps the [`Window::markup`] of the bucket with this scope.
 pub fn markup_scope(bucket: u32) -> u32 {
     scope(bucket, 3 << 48)
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Window {
-    pub scope: u32,
-    /// As precisely as a slot stores it.
-    pub rate: TokenRate,
-    pub burst: Tokens,
-    /// The period of one of `windows`; `None` for the bucket that `rate` and `burst` describe.
-    pub period: Option<Seconds>,
-    /// The tokens owed once the request was decided.
-    pub owed: Tokens,
-    /// What a token costs. Above 1 only while a fleet cannot sync, and the rate is split.
-    pub markup: f64,
-}
-
-impl Window {
-    fn new(rule: u32, rate: Rate, burst: Tokens, period: Option<Seconds>) -> Self {
-        let scope = scope(rule, period.map_or(0, |period| (period.0 * 1e3) as u64));
-        let rate = TokenRate::new((rate.per_second().0 as f32).into());
-        Self { scope, rate, burst, period, owed: Tokens::ZERO, markup: 1.0 }
-    }
-
-    /// The time until `cost` tokens are there. A cost above the burst needs a full bucket.
-    pub fn wait_for(&self, cost: Tokens) -> Seconds {
-        let short = self.owed + cost.min(self.burst) - self.burst;
-        if short > ROUNDING && cost > Tokens::ZERO { short.at(self.rate) } else { Seconds::ZERO }
-    }
-
-    pub fn remaining(&self) -> u64 {
-        (self.burst - self.owed + ROUNDING).0 as u64
-    }
-
-    /// Reads the debt, and says whether that changed the client.
-    ///
-    /// A debt from larger terms is cut to this bucket's size. The whole of it is set aside and
-    /// returns with larger terms, or one request on a small plan would refill a large one.
-    fn read(&mut self, client: &mut Client, since: Seconds, in_fleet: bool) -> bool {
-        let (aside, cut_to) = (scope(self.scope, 4 << 48), scope(self.scope, 5 << 48));
-        let stored_rate = client.rate(self.scope).unwrap_or(self.rate);
-        let own = client.owed(self.scope, self.rate, since);
-        let set_aside = client.owed(aside, self.rate, Seconds::INFINITY);
-        let last_cut = client.value(cut_to);
-        let grown = last_cut.is_some_and(|burst| self.burst > tokens(burst));
-        let owed = if grown { own.max(set_aside) } else { own };
-
-        let overdraft = match in_fleet && stored_rate == self.rate && !grown {
-            true => overdraft(self.rate, self.burst).max(tokens(self.markup)),
-            false => Tokens::ZERO,
-        };
-        self.owed = owed.min(self.burst + overdraft);
-        let cut = owed > self.owed + ROUNDING;
-        if cut && overdraft == Tokens::ZERO {
-            let rate = client.rate(aside).filter(|_| set_aside > own).unwrap_or(stored_rate);
-            let whole = own.max(set_aside);
-            client.set_owed(aside, rate, whole);
-            client.set_value(cut_to, self.burst.0, whole.at(rate));
-        } else if grown {
-            client.set_owed(aside, self.rate, Tokens::ZERO);
-            client.set_value(cut_to, 0.0, Seconds::ZERO);
-        }
-        cut || grown || stored_rate != self.rate
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -182,10 +120,12 @@ pub struct Quota {
 impl Quota {
     /// The buckets that `terms` describe, kept apart from other rules' by the scope `rule`.
     pub fn buckets(terms: &Terms, rule: u32, since: Seconds, in_fleet: bool) -> Self {
-        let windows = terms.buckets().enumerate().map(|(index, (rate, burst))| {
-            let is_window = index > 0 || terms.rate.is_none();
-            Window::new(rule, rate, burst, is_window.then_some(rate.period))
-        });
+        let windows = terms.buckets().zip(terms.periods()).enumerate().map(
+            |(index, ((rate, burst), periods))| {
+                let is_window = index > 0 || terms.rate.is_none();
+                Window::new(rule, rate, burst, is_window.then_some(rate.period), periods)
+            },
+        );
         Self { windows: windows.collect(), since, in_fleet, ..Self::default() }
     }
 
@@ -260,8 +200,12 @@ impl Quota {
 
     /// Undoes a charge.
     pub fn refund(&mut self, client: &mut Client, cost: Tokens) {
+        let charged_at = Vec::from_iter(self.windows.iter().map(Window::pace));
         self.read(client);
-        self.add(client, -cost);
+        // What an earlier period was charged has gone with it.
+        let windows =
+            self.windows.iter_mut().zip(charged_at).filter(|(it, pace)| it.pace() == *pace);
+        windows.for_each(|(window, _)| window.add(client, -cost));
         if let Some(cap) = &self.in_flight {
             cap.release(client);
         }
@@ -277,12 +221,7 @@ impl Quota {
         }
     }
 
-    /// A cost above a bucket's size takes the whole bucket, and no more.
     fn add(&mut self, client: &mut Client, cost: Tokens) {
-        for window in &mut self.windows {
-            let cost = cost.within(-window.burst, window.burst);
-            window.owed = (window.owed + cost * window.markup).max(Tokens::ZERO);
-            client.set_owed(window.scope, window.rate, window.owed);
-        }
+        self.windows.iter_mut().for_each(|window| window.add(client, cost));
     }
 }

@@ -13,10 +13,18 @@ pub struct Grant {
 }
 
 impl Grant {
-    /// Every bucket refills. This one regains a thousandth of its size while it lasts.
+    /// As a bucket it refills, but regains only a thousandth of its size while it lasts.
     fn bucket(self, of: &Window) -> Window {
         let rate = TokenRate::new((self.size.per(self.lasts * 1e3).0 as f32).into());
-        Window { scope: self.scope, rate, burst: self.size, owed: Tokens::ZERO, markup: 1.0, ..*of }
+        Window {
+            scope: self.scope,
+            rate,
+            burst: self.size,
+            owed: Tokens::ZERO,
+            markup: 1.0,
+            cap: None,
+            ..*of
+        }
     }
 
     pub fn left(self, of: &Window, client: &mut Client) -> u64 {

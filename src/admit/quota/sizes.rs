@@ -1,5 +1,6 @@
 //! The buckets that a config has. A slot stores a bucket's rate, and this finds its size.
 
+use super::Reset;
 use crate::config::{Config, Rule, Terms};
 use crate::store::take;
 use crate::units::{TokenRate, Tokens};
@@ -9,9 +10,12 @@ pub struct Sizes {
     buckets: Vec<(u32, u64)>,
 }
 
+/// What counts are listed under: a slot stores their reset, which says nothing of their size.
+const COUNT: u32 = 0;
+
 /// A rate as precisely as a slot stores it.
 fn bits(rate: TokenRate) -> u32 {
-    (rate.0 as f32).to_bits()
+    Reset::in_rate(rate.0 as f32).map_or((rate.0 as f32).to_bits(), |_| COUNT)
 }
 
 impl Sizes {
@@ -20,9 +24,10 @@ impl Sizes {
         let all = all.chain(config.limits.iter().flat_map(|limit| limit.all_terms(config)));
         let mut buckets = Vec::new();
         for terms in all.filter(|terms| !Terms::blocks(terms)) {
-            buckets.extend(
-                terms.buckets().map(|(rate, size)| (bits(rate.per_second()), size.0 as u64)),
-            );
+            for ((rate, size), periods) in terms.buckets().zip(terms.periods()) {
+                buckets.push((bits(rate.per_second()), size.0 as u64));
+                buckets.extend(periods.map(|_| (COUNT, size.0 as u64)));
+            }
         }
         buckets.sort_unstable();
         buckets.dedup();

@@ -1,6 +1,7 @@
 //! One client's slot: a head, and a meter for each thing that is counted for it.
 
 use super::debts::Debt;
+use super::reset::{Reset, WallClock};
 use super::sizes::Sizes;
 use crate::request::digest::ClientId;
 use crate::store::{put, take};
@@ -23,12 +24,13 @@ struct Head {
     meters: u16,
 }
 
-/// A bucket, or a value that lapses.
+/// A bucket, a count, or a value that lapses.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Meter {
     pub scope: u32,
     /// Positive: a bucket's tokens repaid per second. Negative: minus the seconds until it lapses.
+    /// A count has its [`Reset`] here.
     pace: f32,
     /// For a bucket, the tokens owed.
     pub value: f64,
@@ -47,6 +49,11 @@ impl Meter {
             let pace = self.pace + elapsed.0 as f32;
             (pace < 0.0).then_some(Self { pace, ..self })
         }
+    }
+
+    /// Whether it is the count of a period that has ended.
+    fn is_over(self, clock: &WallClock, now: Seconds) -> bool {
+        Reset::in_rate(self.pace).is_some_and(|reset| clock.has_passed(reset, now))
     }
 
     /// The share of a bucket that is used up.
@@ -102,8 +109,13 @@ impl Entry<'_> {
         f64::from(self.head.recent_use) / (1.0 + self.idle_for(now).0)
     }
 
-    pub fn debts(&self, sizes: &Sizes, now: Seconds) -> Vec<Debt> {
-        let meters = self.meters().filter_map(|meter| meter.after(self.idle_for(now)));
+    fn live_meters(&self, clock: &WallClock, now: Seconds) -> impl Iterator<Item = Meter> {
+        let meters = self.meters().filter(move |meter| !meter.is_over(clock, now));
+        meters.filter_map(move |meter| meter.after(self.idle_for(now)))
+    }
+
+    pub(super) fn debts(&self, sizes: &Sizes, clock: &WallClock, now: Seconds) -> Vec<Debt> {
+        let meters = self.live_meters(clock, now);
         let debt = |Meter { scope, pace: rate, value: owed }| {
             let owed = tokens(owed);
             let least_burst = sizes.holding(TokenRate::new(rate.into()), owed).unwrap_or(owed);
@@ -113,8 +125,8 @@ impl Entry<'_> {
     }
 
     /// The largest share of a bucket that the client has used up, and its recent use.
-    pub fn stake(&self, sizes: &Sizes, now: Seconds) -> (f64, f64) {
-        let meters = self.meters().filter_map(|meter| meter.after(self.idle_for(now)));
+    pub(super) fn stake(&self, sizes: &Sizes, clock: &WallClock, now: Seconds) -> (f64, f64) {
+        let meters = self.live_meters(clock, now);
         (meters.map(|meter| meter.share(sizes)).fold(0.0, f64::max), self.recent_use(now))
     }
 }
@@ -130,10 +142,17 @@ pub struct Client {
     /// Each meter, and the time since it was last brought up to date.
     meters: Vec<(Meter, Seconds)>,
     sizes: Rc<Sizes>,
+    pub(super) clock: Rc<WallClock>,
 }
 
 impl Client {
-    pub(super) fn load(slot: &[u8], id: ClientId, sizes: &Rc<Sizes>, now: Seconds) -> Self {
+    pub(super) fn load(
+        slot: &[u8],
+        id: ClientId,
+        sizes: &Rc<Sizes>,
+        clock: &Rc<WallClock>,
+        now: Seconds,
+    ) -> Self {
         let mut client = Self {
             id,
             now,
@@ -142,6 +161,7 @@ impl Client {
             attempts: 0,
             meters: Vec::with_capacity(4),
             sizes: sizes.clone(),
+            clock: clock.clone(),
         };
         if let Some(entry) = entries(slot).next() {
             client.now = now.max(entry.head.stamp);
@@ -158,6 +178,7 @@ impl Client {
         let mut meters = self.meters;
         meters.retain_mut(|(meter, age)| {
             meter.after(*age).inspect(|now| *meter = *now).is_some_and(|now| now.value > 0.0)
+                && !meter.is_over(&self.clock, self.now)
         });
         while meters.len() > MAX_METERS {
             let shares = meters.iter().map(|(meter, _)| meter.share(&self.sizes));
@@ -201,6 +222,9 @@ impl Client {
         let Some((meter, age)) = self.find(scope) else {
             return Tokens::ZERO;
         };
+        if Reset::in_rate(meter.pace).is_some() {
+            return tokens(meter.value);
+        }
         let withdrawn = meter.rate() != rate && !self.sizes.has_rate(meter.rate());
         let at_new_rate =
             if withdrawn { (self.now - since).within(Seconds::ZERO, age) } else { Seconds::ZERO };

@@ -4,6 +4,7 @@
 //! resize moves nobody, and old and new configs can share the table while a listener drains.
 
 use super::debts::Debt;
+use super::reset::WallClock;
 use super::sizes::Sizes;
 use super::slot::{self, Client};
 use crate::config::Config;
@@ -34,6 +35,7 @@ pub struct Table {
     /// How many clients a set holds, however large they are.
     ways: usize,
     sizes: Rc<Sizes>,
+    clock: Rc<WallClock>,
     occupancy: MetricId,
     evictions: MetricId,
 }
@@ -53,6 +55,7 @@ impl Table {
             key: store.key(&CLIENTS, &[0, 0]),
             ways: (mean + MARGIN * mean.sqrt() + 2.0).max(8.0) as usize,
             sizes: Rc::new(Sizes::new(config)),
+            clock: Rc::new(WallClock::new(store.host.clone())),
             occupancy: store.telemetry.gauge("table_clients"),
             evictions: store.telemetry.counter("table_evictions"),
         }
@@ -94,7 +97,7 @@ impl Table {
     pub(super) fn debts_in(&mut self, set: u64, now: Seconds) -> Vec<Debt> {
         self.turn_to(set);
         let set = self.store.read_bytes(&self.key);
-        slot::entries(&set).flat_map(|entry| entry.debts(&self.sizes, now)).collect()
+        slot::entries(&set).flat_map(|entry| entry.debts(&self.sizes, &self.clock, now)).collect()
     }
 
     fn turn_to(&mut self, set: u64) {
@@ -118,8 +121,13 @@ impl Table {
                 set.clear();
                 0..0
             });
-            let mut client =
-                Client::load(set.get(place.clone()).unwrap_or_default(), id, &self.sizes, now);
+            let mut client = Client::load(
+                set.get(place.clone()).unwrap_or_default(),
+                id,
+                &self.sizes,
+                &self.clock,
+                now,
+            );
             if !change(&mut client) {
                 return false;
             }
@@ -150,7 +158,7 @@ impl Table {
             let others = slot::entries(set).filter(|entry| entry.id() != keep);
             let least = others
                 .map(|entry| {
-                    let (share, use_now) = entry.stake(&self.sizes, now);
+                    let (share, use_now) = entry.stake(&self.sizes, &self.clock, now);
                     let idle = share == 0.0 && entry.idle_for(now) > FORGET_AFTER;
                     let worth = share + use_now / (use_now + HEAVY_USE);
                     (if idle { 0.0 } else { worth }, idle, entry.place)

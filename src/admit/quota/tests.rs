@@ -29,6 +29,7 @@ impl Rig {
     }
 
     fn charge(&mut self, now: f64, id: ClientId, cost: f64) -> Result<(), Exceeded> {
+        self.host.wall_clock.set(seconds(now));
         let charge = |client: &mut Client| self.quota.charge(client, tokens(cost));
         self.table.update(seconds(now), id, charge).unwrap()
     }
@@ -120,6 +121,16 @@ fn eviction_goes_by_the_share_of_a_quota_that_is_used() {
         rig.quota = own;
         assert!(rig.host.sum("table_evictions") > 100 && rig.charge(START, 0, 1.0).is_err());
     }
+}
+
+#[test]
+fn a_count_is_worth_keeping_only_until_its_period_ends() {
+    let mut rig = Rig::new(json!({"windows": ["100/h"]}));
+    neighbours(0..50).for_each(|id| rig.charge(START, id, 100.0).unwrap());
+    neighbours(50..300).for_each(|id| rig.charge(START + 700.0, id, 1.0).unwrap());
+    assert!(neighbours(0..50).all(|id| rig.charge(START + 700.0, id, 1.0).is_err()));
+    rig.charge(START + 3600.0, 300 * SETS, 1.0).unwrap();
+    assert_eq!(rig.host.sum("table_clients"), 1);
 }
 
 #[test]

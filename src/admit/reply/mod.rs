@@ -81,7 +81,7 @@ impl Refused<'_> {
         let mut add = |name: &'static str, value: String| headers.push((name.into(), value.into()));
 
         // Jitter keeps the clients refused together from returning together.
-        let jitter = |wait: Seconds| (wait / 5.0).max(seconds(1.0));
+        let jitter = |wait: Seconds| (wait / 5.0).within(seconds(1.0), seconds(60.0));
         if let Some(wait) = self.refusal.wait {
             // Whole seconds from the wait to the end of the jitter: rounding never adds to it.
             let (first, last) = (wait.0.ceil(), (wait + jitter(wait)).0.floor());

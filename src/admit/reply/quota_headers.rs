@@ -180,14 +180,18 @@ fn whole_seconds(time: Seconds) -> u64 {
     (time.0 * (1.0 - 1e-7)).ceil() as u64
 }
 
-/// The seconds in which the bucket refills completely.
+/// The seconds in the current period, or in which the bucket refills completely.
 fn span(window: &Window) -> u64 {
-    whole_seconds(window.burst.at(window.rate)).max(1)
+    let to_refill = || whole_seconds(window.burst.at(window.rate)).max(1);
+    window.cap.map_or_else(to_refill, |cap| cap.length.0 as u64)
 }
 
 /// The seconds until the next request fits. If it does now, the seconds in which no more tokens
-/// than are left can be spent, which end with the next token.
+/// than are left can be spent, which end with the next token or the period.
 fn reset(window: &Window, cost: Tokens) -> u64 {
+    if let Some(cap) = window.cap {
+        return cap.left.0.ceil() as u64;
+    }
     let wait = window.wait_for(cost);
     if wait > Seconds::ZERO {
         return whole_seconds(wait);

@@ -51,7 +51,10 @@ pub struct Clients {
 impl Clients {
     pub fn new(config: Rc<Config>, limit: Option<usize>, secret: Secret) -> Self {
         let own_limit = limit.and_then(|index| config.limits.get(index));
-        let sources = Source::distinct(&config);
+        let sources = match own_limit {
+            Some(limit) => Source::list(limit.sources(&config)),
+            None => Source::distinct(&config),
+        };
         let (mut overrides, mut overridden) = (HashMap::new(), HashSet::new());
         for (index, entry) in
             config.overrides.iter().enumerate().filter(|it| it.1.is_for(own_limit))

@@ -195,7 +195,7 @@ fn report(
 ) -> ClientReport {
     let fit = |standing: &Standing| {
         let windows = standing.accounts.iter().flat_map(|(_, account)| &account.quota.windows);
-        windows.filter(|window| client.rate(window.scope) == Some(window.rate)).count()
+        windows.filter(|window| window.fits(client)).count()
     };
     let best = standings.iter().map(fit).max().unwrap_or(0);
     let mut report =
@@ -221,6 +221,7 @@ fn report(
                 size: window.burst.0,
                 left: window.remaining() as f64,
                 rate: Some(window.rate.0),
+                period: window.cap.and(window.period).map(|period| period.0),
                 full_in: window.wait_for(window.burst).0,
                 granted: grant.map(|grant| grant.grant().left(window, client) as f64),
             });

@@ -62,6 +62,8 @@ pub struct LimitReport {
     pub left: f64,
     /// Tokens a second. Null for a cap on requests in flight.
     pub rate: Option<f64>,
+    /// For a window, the seconds for which its size stands in the config.
+    pub period: Option<f64>,
     pub full_in: f64,
     /// What is left of a grant.
     pub granted: Option<f64>,
