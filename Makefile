@@ -34,7 +34,7 @@ module: rust
 dist/tidegate.wasm: target/$(WASM_TARGET)/module/tidegate_plugin.wasm plugin/exports.json
 	@mkdir -p dist
 	wasm-metadce --quiet --graph-file plugin/exports.json $< -o $@.tmp >/dev/null
-	wasm-opt -O2 --merge-similar-functions --strip-producers $@.tmp -o $@.tmp
+	wasm-opt -Os --flatten --rereloop -Os --merge-similar-functions -Os --strip-producers $@.tmp -o $@.tmp
 	@mv $@.tmp $@
 
 test: test-tools test-wasm
