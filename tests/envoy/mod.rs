@@ -11,6 +11,7 @@ mod in_flight;
 mod keys;
 mod lease;
 mod limits;
+mod mixed;
 mod operators;
 mod orders;
 mod outcomes;
