@@ -29,7 +29,7 @@ async fn slowdown_and_recovery(setup: Setup, config: Value) -> Result<()> {
     heavy.settles("calm", |tally| tally.served == 1.0).await?;
 
     proxy.upstream.set(slowed())?;
-    limiter.ceiling_reaches(|ceiling| ceiling < 130).await?;
+    limiter.ceiling_reaches(|ceiling| (1..130).contains(&ceiling)).await?;
     heavy.settles("shedding", |tally| protected(tally) && tally.refused > 0.3).await?;
     let (heavy_saw, quiet_saw) = tokio::try_join!(heavy.next(3.0), quiet.next(3.0))?;
     assert!(
@@ -40,7 +40,8 @@ async fn slowdown_and_recovery(setup: Setup, config: Value) -> Result<()> {
 
     proxy.upstream.set(healthy())?;
     heavy.settles("recovery", |tally| tally.served > 0.98).await?;
-    limiter.ceiling_reaches(|ceiling| ceiling > 140).await.map(drop)
+    // Zero is no ceiling at all.
+    limiter.ceiling_reaches(|ceiling| ceiling == 0 || ceiling > 140).await.map(drop)
 }
 
 #[tokio::test]
@@ -128,7 +129,7 @@ async fn the_shadow_ceiling_tells_what_the_upstream_delivers() -> Result<()> {
     let flow = limiter.crowd(125.0, |call| call);
     pause(2.0).await;
     proxy.upstream.set(slowed())?;
-    limiter.ceiling_reaches(|ceiling| ceiling < 105).await?;
+    limiter.ceiling_reaches(|ceiling| (1..105).contains(&ceiling)).await?;
     // Nothing is shed, so the overload lasts. The ceiling must not chase it down.
     pause(4.0).await;
     let ceiling = limiter.ceiling().await?;
@@ -137,7 +138,7 @@ async fn the_shadow_ceiling_tells_what_the_upstream_delivers() -> Result<()> {
         .reaches("rule.default.decision.shadowed.reason.ceiling.requests", |count| count > 0)
         .await?;
     proxy.upstream.set(healthy())?;
-    limiter.ceiling_reaches(|ceiling| ceiling >= 110).await?;
+    limiter.ceiling_reaches(|ceiling| ceiling == 0 || ceiling >= 110).await?;
     assert_eq!(flow.so_far().await?.refused, 0.0);
     Ok(())
 }
@@ -202,7 +203,8 @@ async fn a_stalled_upstream_gets_probes_and_not_the_floors_worth() -> Result<()>
     let flow = limiter.crowd(100.0, |call| call);
     pause(2.0).await;
     proxy.upstream.set(serving(1, 60_000.0))?;
-    pause(2.0).await;
+    // Silence could be a pause, until the first clients give up.
+    flow.settles("shedding", |tally| tally.refused > 0.8).await?;
     let before = proxy.upstream.received();
     pause(2.5).await;
     let sent = proxy.upstream.received() - before;

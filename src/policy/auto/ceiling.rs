@@ -12,7 +12,7 @@ pub struct Ceiling {
     admitted: TokenRate,
     served: TokenRate,
     /// The rate that the upstream delivers, with headroom, while it is overloaded.
-    pub capacity: Option<TokenRate>,
+    pub capacity: Option<(TokenRate, Cause)>,
     /// The rate before an overload in shadow mode lowered it.
     calm_rate: Option<TokenRate>,
     calm_for: Seconds,
@@ -43,7 +43,10 @@ impl Ceiling {
         let delivered = self.served * HEADROOM;
         let is_near =
             |known: &TokenRate| *known < delivered * HEADROOM && *known * HEADROOM > delivered;
-        self.capacity = overload.map(|_| self.capacity.filter(is_near).unwrap_or(delivered));
+        let known = self.capacity.map(|(rate, _)| rate).filter(is_near);
+        // Refusals come and go while a bound finds its level, and the figure must not.
+        let lingering = self.capacity.filter(|_| self.calm_for < LONG_WAIT.1 && !config.shadow);
+        self.capacity = overload.map(|cause| (known.unwrap_or(delivered), cause)).or(lingering);
         let troubled = self.bypass.is_troubled(seen.now);
         self.calm_for = if troubled || overload.is_some() {
             Seconds::ZERO
@@ -53,7 +56,7 @@ impl Ceiling {
 
         let (start, healthy) = (config.bounds().start(), Signal::Healthy.at(latency.0));
         // In shadow mode no bound holds anything back, so the rate stands in to count what one would.
-        if let Some((capacity, cause)) = self.capacity.zip(overload).filter(|_| config.shadow) {
+        if let Some((capacity, cause)) = self.capacity.filter(|_| config.shadow) {
             return Some((capacity.min(*self.calm_rate.get_or_insert(rate)), cause));
         }
         if let Some(calm_rate) = self.calm_rate.take() {

@@ -271,17 +271,20 @@ impl Estimates {
             .filter(|(id, _)| id.1 == Span::Stream)
             .map(|(id, _)| id.0)
             .collect();
-        for (id, series) in
-            self.series.iter_mut().filter(|(_, it)| it.bound.is_none() && !it.cleared)
-        {
+        let was_calm = self.members(bound).any(|(_, it)| it.is_mature());
+        for (id, series) in self.series.iter_mut().filter(|(_, it)| it.bound.is_none()) {
             let (current, answer) =
                 (series.seen >= since, id.1 == Span::Answer && !streamed.contains(&id.0));
+            let is_within = |most: Seconds| series.time().is_none_or(|time| time < most);
             // A quick one that is innocent soon shows it. A slow one could not.
-            let quick = series.time().is_none_or(|time| time < lateness.delay * 2.0);
-            let suspect = current && series.is_late() || answer && quick;
-            // Where requests pile up, the late ones have yet to come back.
-            let piles_up = answer && series.has_grown() && !(quick && current);
-            if piles_up || suspect && !(current && series.is_spared(lateness)) {
+            let suspect = current && series.is_late() || answer && is_within(lateness.delay * 2.0);
+            let suspect = suspect && !(current && series.is_spared(lateness));
+            // Where requests pile up or time out, the late ones do not come back.
+            let is_new = was_calm && !series.is_mature();
+            let piles_up = (series.has_grown() || is_new && series.in_flight > Requests::ZERO)
+                && !(current && is_within(lateness.delay / 2.0));
+            let times_out = current && series.abandoned > 0 && series.recent_failures.mean > 0.5;
+            if (suspect || answer && piles_up) && !series.cleared || answer && times_out {
                 series.cover(bound);
             }
         }

@@ -195,6 +195,7 @@ impl Policy for Auto {
         (self.now, self.shadow) = (seen.now, config.shadow);
         self.observe(seen);
         self.step_bounds(config, seen);
+
         self.suspect(config, seen);
         self.estimates.default_bound = self.bounds.iter().position(Option::is_some);
         self.ceiling.step(config, rate, self.overload(), seen)
@@ -224,9 +225,14 @@ impl Policy for Auto {
                 .get(&(endpoint, Span::Stream))
                 .filter(|it| it.bound.is_some());
             let series = streams.unwrap_or(answers);
+            // A request whose client hangs up still has the upstream's queue to get through.
+            let bound = series.bound.and_then(|index| self.bounds.get(index)?.as_ref());
+            let queue = bound.map_or(Seconds::ZERO, |(it, _)| {
+                it.level.delay.0.within(Seconds::ZERO, LONG_WAIT.1)
+            });
             profiles.push(Profile {
                 usual: series.time().unwrap_or(UNKNOWN_TIME),
-                long: series.long_time().unwrap_or(UNKNOWN_TIME),
+                long: series.long_time().unwrap_or(UNKNOWN_TIME) + queue,
                 endpoint,
                 bound: number(series.bound),
                 streams_count: streams.is_some().into(),
@@ -248,14 +254,14 @@ impl Policy for Auto {
             .any(|backoff| backoff.until > Seconds::ZERO && self.now < backoff.until + FORGET);
         Report {
             condition,
-            capacity: self.ceiling.capacity.zip(self.overload()),
+            capacity: self.ceiling.capacity,
             normal_latency: self.estimates.normal_latency(),
             excuse: Some(match (self.shadow, tried) {
                 (true, _) => Unrelieved::Disabled,
                 (false, true) => Unrelieved::NoEffect,
                 (false, false) => Unrelieved::NoEvidence,
             }),
-            pending: self.bounds().next().is_some(),
+            pending: self.bounds().next().is_some() || self.ceiling.capacity.is_some(),
         }
     }
 

@@ -89,12 +89,19 @@ impl Auto {
             return None;
         }
         let first_delay = std::mem::take(&mut self.suspicion).least_delay.unwrap_or_default();
-        // An endpoint that is as late as those under a bound waits on the same thing.
-        let is_same = |slot: &Option<(Bound, _)>| {
-            slot.as_ref().is_some_and(|(it, _)| it.level.lateness.delay > growth.delay / 2.0)
-        };
+        // An endpoint that is as late as those under a bound waits on the same thing. If it was let
+        // go, their queue must have outgrown what their bound keeps as well.
         let were_cleared = self.estimates.series.values().any(|it| it.cleared && it.was_late(now));
-        let joined = self.bounds.iter().position(is_same).filter(|_| !were_cleared);
+        let is_same = |(index, slot): (usize, &Option<(Bound, _)>)| {
+            let lately = self.level(middle, &|it| it.bound == Some(index));
+            let delay = match (slot, were_cleared) {
+                (Some(_), true) if lately.ratio > 1.0 + 2.0 * SLACK.0 => lately.lateness.delay,
+                (Some((bound, _)), false) => lately.lateness.delay.max(bound.level.lateness.delay),
+                _ => Seconds::ZERO,
+            };
+            delay > growth.delay / 2.0
+        };
+        let joined = self.bounds.iter().enumerate().position(is_same);
         self.free_series()
             .filter(|it| it.was_late(now) && it.seen > growth.since)
             .for_each(|it| it.cover(joined.unwrap_or(index)));

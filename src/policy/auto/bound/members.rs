@@ -3,7 +3,7 @@
 use super::Bound;
 use crate::measure::samples::Span;
 use crate::policy::auto::estimate::{Estimates, SeriesId, Timing};
-use crate::policy::auto::level::by_series;
+use crate::policy::auto::level::{Level, by_series};
 use crate::policy::auto::series::Series;
 use crate::policy::auto::tuning::*;
 use crate::units::{Requests, Seconds};
@@ -62,8 +62,11 @@ impl Bound {
         };
         let mut freed = Requests::ZERO;
         for (id, level) in levels {
-            let late = level.lateness_give_or_take(SURE).delay;
-            let is_spared = |series: &&mut Series| worst.spares(series, late);
+            // Being quicker than usual shows only that the usual is off, and by more than the delay.
+            let late =
+                Level { ratio: level.ratio.max(1.0), ..level }.lateness_give_or_take(SURE).delay;
+            let is_late = level.is_slower_than_usual() && level.lateness.delay > JITTER;
+            let is_spared = |series: &&mut Series| !is_late && worst.spares(series, late);
             if let Some(series) = estimates
                 .series
                 .get_mut(&id)

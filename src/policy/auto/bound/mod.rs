@@ -252,6 +252,10 @@ impl Bound {
             self.full = now;
             self.summit = self.limit;
             let stalled = after.outcomes.mostly_expired();
+            if stalled {
+                // No cut can work while the cause passes freely.
+                estimates.enlist(self.index, after.lateness, began);
+            }
             let wanted = if stalled { Requests::ZERO } else { after.full(after.busy) };
             if wanted < self.limit * CUT || after.outcomes.are_failing(tolerated) {
                 // With little delay left, or less throughput, the knee may be near or already past.
