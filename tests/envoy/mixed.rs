@@ -231,3 +231,32 @@ async fn sixteen_workers_under_a_flood_leave_the_controller_running() -> Result<
     shop.shows("the bound", |seen| seen.state == "overloaded" && seen.in_flight_limit.is_some())
         .await
 }
+
+#[tokio::test]
+async fn a_hog_that_fills_a_pool_costs_the_cached_endpoint_nothing() -> Result<()> {
+    let report = || pooled("/reports/{id}", 0.1);
+    let groups =
+        [regulars(80.0, cached("/catalog")), regulars(15.0, report()), joining(1, 60.0, report())];
+    let shop = Shop::open(Setup::new()?.controller(), json!({}), Pool::of(4), groups).await?;
+    shop.settles("shedding", |[cached, quiet, hog]| {
+        cached.prompt == 1.0 && quiet.prompt > 0.9 && hog.refused > 0.4 && hog.prompt > 0.15
+    })
+    .await?;
+
+    let explains = |status: &LimiterStatus| {
+        let endpoints = status.endpoints.iter().map(|it| (it.template.as_str(), it.bounded));
+        endpoints.eq([("GET /reports/*", true), ("GET /catalog", false)]) && shop.blames_hog(status)
+    };
+    until("the pool and its hog", async || shop.limiter.status().await, explains).await?;
+    let [cached, quiet, hog] = shop.during(0.0..shop.now()).await?;
+    assert!(
+        cached.refused == 0.0 && quiet.refused < hog.refused / 4.0,
+        "{cached:?} {quiet:?} {hog:?}"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn varying_the_path_hides_no_work() -> Result<()> {
+    only_the_hog_is_refused(pooled("/{slug}/{slug}", 0.2)).await
+}
