@@ -62,15 +62,7 @@ fn decision(action: &Action) -> Decision {
 }
 
 fn grpc_status(status: u16) -> (&'static str, &'static str) {
-    const OK: &str = "0";
-    const INTERNAL: &str = "13";
-    const UNAVAILABLE: &str = "14";
-    let code = match status {
-        200 => OK,
-        503 => UNAVAILABLE,
-        _ => INTERNAL,
-    };
-    ("grpc-status", code)
+    ("grpc-status", crate::model::grpc_status(status))
 }
 
 impl Proxy for Tidegate {

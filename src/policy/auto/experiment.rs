@@ -157,7 +157,7 @@ impl Experiment {
         let is_later = before.is_later_than(&after);
         let finding = if is_stalled {
             Finding::Congested
-        } else if was_failing && outcomes.failing() > failing / 3.0 {
+        } else if was_failing && !outcomes.fail_far_less_than(failing) {
             // Relieving an overload costs no successes.
             let succeeded = after.load * (outcomes.served / outcomes.all / after.ratio);
             let kept = outcomes.served > 0.0 && succeeded > busy * RETEST;

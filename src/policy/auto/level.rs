@@ -68,6 +68,12 @@ impl Outcomes {
         Self { failures: self.failures - self.expired, ..*self }.are_failing(tolerated)
     }
 
+    /// Whether the share that failed is far under this one, and not by the chance of the usual failures.
+    pub fn fail_far_less_than(&self, share: f64) -> bool {
+        self.failing() <= share / 3.0
+            && share * self.all - self.failures >= SURE * self.failure_variance.sqrt()
+    }
+
     pub fn mostly_expired(&self) -> bool {
         self.expired > self.served
     }

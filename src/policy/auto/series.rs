@@ -210,11 +210,13 @@ impl Series {
         self.sums.scatter = old.scatter * kept * factor + new.scatter;
     }
 
-    /// Takes its recent failures to be none of the load's doing.
-    pub fn accept_failures(&mut self) {
+    /// Takes these failures, among so many outcomes, to be none of the load's doing.
+    pub fn accept_failures(&mut self, failures: f64, outcomes: f64) {
+        // Too low a share would call for the same experiment again.
+        let measured = ((failures + failures.sqrt()) / outcomes.max(1.0)).min(1.0);
+        let share = measured.max(self.recent_failures.mean).max(self.failure_share());
         self.sums.outcomes = self.sums.outcomes.max(MEMORY.1);
-        self.sums.failures =
-            self.sums.outcomes * self.recent_failures.mean.max(self.failure_share());
+        self.sums.failures = self.sums.outcomes * share;
     }
 
     /// Forgets what was measured just before an overload was noticed.

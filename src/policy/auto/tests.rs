@@ -127,7 +127,7 @@ impl Loop {
 }
 
 fn each_seed(test: impl Fn(Loop)) {
-    (0..5).map(Loop::warm).for_each(test);
+    (0..10).map(Loop::warm).for_each(test);
 }
 
 #[test]

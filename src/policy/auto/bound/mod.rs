@@ -221,7 +221,12 @@ impl Bound {
         let was_failing = before.outcomes.fail_promptly(tolerated);
         let failures_stay = finding == Finding::NoEffect && was_failing;
         if failures_stay {
-            estimates.members(self.index).for_each(|(_, series)| series.accept_failures());
+            for (id, series) in estimates.members(self.index) {
+                let own =
+                    self.log.ended_after(began).filter(|it| it.series() == *id && !it.cancelled);
+                let failures = own.clone().filter(|it| it.failure > 0.0).count();
+                series.accept_failures(failures as f64, own.count() as f64);
+            }
         }
         let freed = self.free_the_spared(&earlier, estimates);
         if finding == Finding::NoEffect
