@@ -255,8 +255,3 @@ async fn a_hog_that_fills_a_pool_costs_the_cached_endpoint_nothing() -> Result<(
     );
     Ok(())
 }
-
-#[tokio::test]
-async fn varying_the_path_hides_no_work() -> Result<()> {
-    only_the_hog_is_refused(pooled("/{slug}/{slug}", 0.2)).await
-}

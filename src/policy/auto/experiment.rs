@@ -183,7 +183,9 @@ impl Experiment {
             finding,
             before,
             after,
-            is_sure: is_later || was_failing || is_stalled,
+            is_sure: is_later && (before.is_slower_than_usual() || after.is_quicker_than_usual())
+                || was_failing
+                || is_stalled,
             timings,
             first,
             earlier,

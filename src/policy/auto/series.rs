@@ -138,12 +138,17 @@ impl Series {
 
     /// What is usual, or at a start what is about to be.
     fn calm(&self) -> &Sums {
-        if self.sums.span > Seconds::ZERO { &self.sums } else { &self.pending[0] }
+        if self.is_settled() { &self.sums } else { &self.pending[0] }
     }
 
     /// Whether it has been seen in calm for a while.
     pub fn is_mature(&self) -> bool {
         self.calm().span > Seconds::ZERO
+    }
+
+    /// Whether times that have passed quarantine are in what is usual.
+    pub fn is_settled(&self) -> bool {
+        self.sums.span > Seconds::ZERO
     }
 
     /// A time that few of its requests pass, whoever sends them.
@@ -221,7 +226,7 @@ impl Series {
 
     /// Forgets what was measured just before an overload was noticed.
     pub fn cover(&mut self, bound: usize) {
-        if self.sums.span == Seconds::ZERO {
+        if !self.is_settled() {
             let Sums { arrivals, load, span, .. } = self.pending[0];
             self.sums = Sums { arrivals, load, span, ..self.sums };
         }

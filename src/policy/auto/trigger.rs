@@ -82,9 +82,12 @@ impl Auto {
         // Without more requests than usual, the lateness is all the evidence that there is.
         let has_surged = self.estimates.series.values().any(|it| is_late(it) && it.has_surged());
         let doubt = if has_surged { 0.0 } else { level.stretch_error };
+        // The quickest come back first, so at a start the usual time is too short and seems to grow.
+        let is_young = self.estimates.series.values().any(|it| is_late(it) && !it.is_settled());
+        let least_stretch = if is_young { YOUNG_STRETCH } else { NOTABLE };
         let is_plain = level.is_slower_than_usual()
             && level.lateness.delay > least_delay / 2.0
-            && level.lateness.stretch - doubt > NOTABLE;
+            && level.lateness.stretch - doubt > least_stretch;
         if !is_plain {
             return None;
         }

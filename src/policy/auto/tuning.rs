@@ -42,6 +42,8 @@ pub const JITTER: Seconds = seconds(0.005);
 pub const TROUBLE: Seconds = seconds(0.06);
 /// An endpoint that gets this many times its usual requests, and is late, is suspect at once.
 pub const SURGE: f64 = 1.4;
+/// A new endpoint is suspect only once it is late by this share of its usual time.
+pub const YOUNG_STRETCH: f64 = 1.0;
 /// A queue has grown if its delay has risen by a factor between these.
 pub const GROWN: (f64, f64) = (1.35, 8.0);
 /// The standard errors by which a difference is believed.
