@@ -26,7 +26,7 @@ const WARM_UP_REQUESTS: usize = 10_000;
 /// The limiter may answer a hiccup of the machine with a few rejections; more would skew the cost.
 const TOLERATED_UNEXPECTED: f64 = 0.005;
 const IDLE_TARGET: f64 = 0.01;
-const SIZE_TARGET_KB: f64 = 600.0;
+const SIZE_TARGET_KB: f64 = 950.0;
 
 #[derive(clap::Args)]
 pub struct Args {
