@@ -228,3 +228,17 @@ async fn the_ceiling_climbs_only_while_it_is_used() -> Result<()> {
     assert!(limiter.ceiling().await? < 400);
     Ok(())
 }
+
+#[tokio::test]
+async fn refusing_a_long_backlog_at_once_traps_nothing() -> Result<()> {
+    let setup = Setup::new()?.workers(1).limiter("backlog", keyed(json!({})));
+    setup.upstream.set(healthy())?;
+    let proxy = setup.start().await?;
+    let limiter = proxy.limiter("backlog").await?;
+    limiter.crowd(100.0, |call| call).next(2.0).await?;
+    proxy.upstream.set(serving(1, 20.0))?;
+    let flow = limiter.crowd(400.0, |call| call);
+    flow.settles("shedding", |tally| tally.refused > 0.5 && tally.failed == 0).await?;
+    assert_eq!(proxy.lines("RangeError"), [""; 0]);
+    Ok(())
+}

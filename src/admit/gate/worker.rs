@@ -219,8 +219,8 @@ impl WorkerGate {
         Some(entry)
     }
 
-    /// The waiting requests whose wait is over, each with its queue.
-    pub fn serve(&mut self, now: Seconds) -> Vec<(Ticket, Verdict, usize)> {
+    /// At most so many of the waiting requests whose wait is over, each with its queue.
+    pub fn serve(&mut self, most: usize, now: Seconds) -> Vec<(Ticket, Verdict, usize)> {
         let mut left = Vec::new();
         let served = self.sync(false, now, &mut |gate, local, rules| {
             left.clear();
@@ -231,7 +231,9 @@ impl WorkerGate {
                     .skip(index)
                     .take(1)
                     .for_each(|queue| queue.mark_the_late(&rules(index), now));
-                while let Some((ticket, verdict)) = local.next(gate, &rules(index), None, now) {
+                while left.len() < most
+                    && let Some((ticket, verdict)) = local.next(gate, &rules(index), None, now)
+                {
                     left.push((ticket, verdict, index));
                 }
             }

@@ -11,6 +11,10 @@ use crate::units::{Seconds, seconds};
 use hashbrown::{HashMap, HashSet};
 use std::rc::Rc;
 
+/// Waiting requests that leave in one callback. Envoy carries out each reply inside the callback of
+/// the one before, so a few hundred would overflow the stack. The rest follow within a tick.
+const MAX_RELEASED: usize = 32;
+
 /// The controller watches a gate for a while after each reminder.
 const REMIND_EVERY: Seconds = seconds(1.0);
 const READ_LIST_WHEN_IDLE: Seconds = seconds(5.0);
@@ -150,7 +154,7 @@ impl Gates {
                 return false;
             };
             if gate.is_queueing() {
-                left.extend(gate.serve(now));
+                left.extend(gate.serve(MAX_RELEASED - left.len(), now));
             }
             gate.is_queueing() || gate.may_queue() && gate.is_unsettled()
         });
