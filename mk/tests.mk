@@ -2,7 +2,7 @@
 OLDEST_ENVOY_VERSION := 1.36.4
 SOAK_SECONDS ?= 1200
 # Long tests of the limiter's own logic. They ask nothing of Envoy that the others do not.
-SAME_ON_EVERY_ENVOY := auto overload removal
+SAME_ON_EVERY_ENVOY := auto mixed overload removal
 
 .PHONY: lint-page command test-envoy saboteur soak test-upgrade test-upgrade-if-possible lint-saboteur
 
