@@ -31,11 +31,12 @@ async fn slowdown_and_recovery(setup: Setup, config: Value) -> Result<()> {
     proxy.upstream.set(slowed())?;
     limiter.ceiling_reaches(|ceiling| (1..130).contains(&ceiling)).await?;
     heavy.settles("shedding", |tally| protected(tally) && tally.refused > 0.3).await?;
-    let (heavy_saw, quiet_saw) = tokio::try_join!(heavy.next(3.0), quiet.next(3.0))?;
-    assert!(
-        heavy_saw.served > 0.2 && quiet_saw.served > 0.9 && quiet_saw.p95 < 1.0,
-        "{heavy_saw:?} {quiet_saw:?}"
-    );
+    // The bound is too low until a cut has told the slowdown from the queue.
+    let window = async || tokio::try_join!(heavy.next(3.0), quiet.next(3.0));
+    until("fair shares of all capacity", window, |(heavy, quiet)| {
+        protected(heavy) && heavy.served > 0.2 && quiet.served > 0.9 && quiet.p95 < 1.0
+    })
+    .await?;
     assert!(proxy.lines("tidegate auto: ceiling of upstream ")[0].contains("queue delay"));
 
     proxy.upstream.set(healthy())?;

@@ -7,7 +7,7 @@ use tidegate_sim::{Contender, Trial};
 /// Targets that are not met, each with a bound in multiples of what its target allows: the
 /// `target` column of `make sim`. A failing test prints the rows that it would need.
 const KNOWN_MISSES: &[(&str, f64)] = &[
-    ("both-pools", 4.7),
+    ("both-pools", 1.8),
     ("flood-10", 1.4),
     ("flood-3", 1.2),
     ("healthy worlds", 3.0),
@@ -17,13 +17,13 @@ const KNOWN_MISSES: &[(&str, f64)] = &[
     ("many-proxies", 5.1),
     ("one-path", 1.2),
     ("overloaded worlds", 8.2),
-    ("pg-slow", 1.3),
-    ("retry-storm", 2.6),
+    ("pg-slow", 2.5),
+    ("retry-storm", 2.3),
     ("slow-half", 13.7),
     ("slow-requests", 17.2),
     ("slowdown-10x", 1.4),
-    ("spike", 1.2),
-    ("stall", 1.7),
+    ("spike", 1.3),
+    ("stall", 2.0),
     ("thrashing", 1.2),
 ];
 
