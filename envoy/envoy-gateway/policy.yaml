@@ -13,7 +13,7 @@ spec:
     code:
       type: Image
       image:
-        url: REGISTRY/tidegate:0.1.0
+        url: REGISTRY/tidegate:0.2.0
     failOpen: true
     # List the same variables in every Tidegate plugin: some Envoys give all of them those of the first.
     env:

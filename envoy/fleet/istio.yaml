@@ -38,7 +38,7 @@ spec:
   selector:
     matchLabels:
       istio: ingressgateway
-  url: oci://REGISTRY/tidegate:0.1.0
+  url: oci://REGISTRY/tidegate:0.2.0
   phase: STATS
   failStrategy: FAIL_OPEN
   vmConfig:

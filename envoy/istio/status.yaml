@@ -24,7 +24,7 @@ spec:
               runtime: envoy.wasm.runtime.v8
               code:
                 remote:
-                  http_uri: {uri: "oci://REGISTRY/tidegate:0.1.0", cluster: _, timeout: 30s}
+                  http_uri: {uri: "oci://REGISTRY/tidegate:0.2.0", cluster: _, timeout: 30s}
               # List the same variables in every Tidegate plugin: some Envoys give all of them those of the first.
               environment_variables:
                 key_values: {TIDEGATE_ON_BAD_CONFIG: serve}

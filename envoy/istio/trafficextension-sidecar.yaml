@@ -13,7 +13,7 @@ spec:
   # After authentication and authorization, so that claims are verified.
   phase: STATS
   wasm:
-    url: oci://REGISTRY/tidegate:0.1.0
+    url: oci://REGISTRY/tidegate:0.2.0
     failStrategy: FAIL_OPEN
     vmConfig:
       # List the same variables in every Tidegate plugin: some Envoys give all of them those of the first.

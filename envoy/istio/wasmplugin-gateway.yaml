@@ -7,7 +7,7 @@ spec:
   selector:
     matchLabels:
       istio: ingressgateway
-  url: oci://REGISTRY/tidegate:0.1.0
+  url: oci://REGISTRY/tidegate:0.2.0
   # After authentication and authorization, so that claims are verified.
   phase: STATS
   failStrategy: FAIL_OPEN

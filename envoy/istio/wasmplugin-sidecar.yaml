@@ -10,7 +10,7 @@ spec:
   # Inbound only: without this the pod's own calls are limited too.
   match:
   - mode: SERVER
-  url: oci://REGISTRY/tidegate:0.1.0
+  url: oci://REGISTRY/tidegate:0.2.0
   # After authentication and authorization, so that claims are verified.
   phase: STATS
   failStrategy: FAIL_OPEN

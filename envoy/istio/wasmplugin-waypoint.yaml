@@ -8,7 +8,7 @@ spec:
   - group: gateway.networking.k8s.io
     kind: Gateway
     name: waypoint
-  url: oci://REGISTRY/tidegate:0.1.0
+  url: oci://REGISTRY/tidegate:0.2.0
   # After authentication and authorization, so that claims are verified.
   phase: STATS
   failStrategy: FAIL_OPEN
