@@ -1,6 +1,6 @@
 //! The ceiling, how it adapts, and the queue in front of it.
 
-use super::{Duration, Rate, rendered};
+use super::{Duration, Rate};
 use crate::units::{Seconds, TokenRate, Tokens, seconds, tokens};
 
 section! {
@@ -8,7 +8,6 @@ section! {
         /// Where the ceiling starts. Default: `max`, or no ceiling.
         pub rate: Option<Rate>,
         /// Requests allowed at once at the starting rate. Default: the count in `rate`.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub burst: Option<u64>,
         /// The lowest the rate may go. Default: 1, or `rate` if that is less.
         pub min: Option<Rate>,
@@ -25,9 +24,9 @@ choice! {
     Per {
         /// Each upstream cluster has its own.
         #[default]
-        Cluster,
+        Cluster = "cluster",
         /// One for all the limiter's traffic.
-        Limiter,
+        Limiter = "limiter",
     }
 }
 
@@ -35,9 +34,9 @@ choice! {
     Scope {
         /// Each proxy keeps its own, as sidecars should.
         #[default]
-        Replica,
+        Replica = "replica",
         /// The proxies divide one between them by demand.
-        Fleet,
+        Fleet = "fleet",
     }
 }
 
@@ -79,26 +78,20 @@ section! {
         /// The p95 latency to stay under. Default: learned under `auto`, 300ms under `step`.
         pub latency_p95: Option<Duration>,
         /// The share of failed requests that is trouble. Default: 0.01.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub error_rate: Option<f64>,
         /// The share of the upstream's concurrency in use that is trouble. Default: 0.85.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub saturation: Option<f64>,
         /// Also read Envoy's own stats for the upstream cluster.
         pub upstream_stats: Option<UpstreamStats>,
         /// `step` only: how often it decides. Default: 10s.
         pub interval: Option<Duration>,
         /// `step` only: the factor after a bad interval. Default: 0.85.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub tighten: Option<f64>,
         /// `step` only: the factor once healthy. Default: 1.05.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub relax: Option<f64>,
         /// `step` only: healthy intervals in a row before relaxing. Default: 6.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub healthy_intervals: Option<u32>,
         /// `step` only: an interval with fewer outcomes changes nothing. Default: 20.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub min_samples: Option<u32>,
     }
 }
@@ -107,11 +100,11 @@ choice! {
     Policy {
         /// Estimate what the upstream can deliver now.
         #[default]
-        Auto,
+        Auto = "auto",
         /// Multiply the ceiling down or up once an interval.
-        Step,
+        Step = "step",
         /// Keep the ceiling at its starting rate.
-        Off,
+        Off = "off",
     }
 }
 
@@ -140,7 +133,6 @@ section! {
         /// Required. A cluster that reaches Envoy's admin port.
         pub admin_cluster: String,
         /// How many requests the upstream handles at once. Default: its circuit-breaker limits.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub concurrency: Option<u32>,
         /// Clusters to watch before any request for them passes the filter.
         pub clusters: Vec<String>,
@@ -150,7 +142,6 @@ section! {
 section! {
     Queue {
         /// The most requests that wait for one ceiling. Default: 100.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub max_length: Option<u32>,
         /// The longest a request waits. Default: 500ms.
         pub max_wait: Option<Duration>,

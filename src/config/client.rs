@@ -1,6 +1,6 @@
 //! Who a client is, and the terms it gets.
 
-use super::{List, Map, Period, Rate, rendered};
+use super::{List, Map, Period, Rate};
 use crate::units::{Tokens, tokens};
 
 /// What a client may use. A field left out is inherited: override, then plan, then `client`.
@@ -14,45 +14,52 @@ pub struct Terms<'a> {
     pub priority: Option<Priority>,
 }
 
-/// Declares a section that also holds [`Terms`].
-macro_rules! section_with_terms {
-    ($(#[$meta:meta])* $name:ident { $($fields:tt)* }) => {
+/// Declares a section that also holds a quota, and the [`Terms`] that `$more` names.
+macro_rules! section_with_quota {
+    ($(#[$meta:meta])* $name:ident { $($fields:tt)* } $($(#[$about:meta])* $more:ident: $type:ty,)*) => {
         section! {
             $(#[$meta])* $name {
                 $($fields)*
                 /// Each client's sustained rate.
-                pub rate: Option<Rate>,
+                pub rate: Option<$crate::config::Rate>,
                 /// Requests allowed at once; 0 blocks. Default: the count in `rate`.
-                #[serde(deserialize_with = "rendered::scalar")]
                 pub burst: Option<u64>,
                 /// Caps such as `"1000/h"`: at most that count in each period, aligned to UTC.
-                pub windows: Option<Vec<Rate>>,
+                pub windows: Option<Vec<$crate::config::Rate>>,
                 /// A cap on each client's requests in flight.
-                #[serde(deserialize_with = "rendered::scalar")]
                 pub max_in_flight: Option<u16>,
-                /// The size of the fair share, relative to other clients. Default: 1.
-                #[serde(deserialize_with = "rendered::scalar")]
-                pub weight: Option<f64>,
-                /// What is shed first in an overload. Default: `normal`.
-                pub priority: Option<Priority>,
+                $($(#[$about])* pub $more: $type,)*
             }
         }
 
         impl $name {
             pub fn terms(&self) -> Terms<'_> {
-                Terms {
+                let quota = Terms {
                     rate: self.rate,
                     burst: self.burst,
                     windows: self.windows.as_deref(),
                     max_in_flight: self.max_in_flight,
-                    weight: self.weight,
-                    priority: self.priority,
-                }
+                    ..Terms::default()
+                };
+                Terms { $($more: self.$more,)* ..quota }
             }
         }
     };
 }
-pub(super) use section_with_terms;
+
+/// Declares a section that also holds all of [`Terms`].
+macro_rules! section_with_terms {
+    ($($section:tt)*) => {
+        $crate::config::client::section_with_quota! {
+            $($section)*
+            /// The size of the fair share, relative to other clients. Default: 1.
+            weight: Option<f64>,
+            /// What is shed first in an overload. Default: `normal`.
+            priority: Option<Priority>,
+        }
+    };
+}
+pub(super) use {section_with_quota, section_with_terms};
 
 impl Terms<'_> {
     /// These terms, with gaps filled from `base`. A new rate brings its own default burst.
@@ -101,12 +108,12 @@ impl Terms<'_> {
 choice! {
     Priority {
         /// Shed first.
-        Sheddable,
+        Sheddable = "sheddable",
         /// Shed once no sheddable traffic is left.
         #[default]
-        Normal,
+        Normal = "normal",
         /// Shed last.
-        Critical,
+        Critical = "critical",
     }
 }
 
@@ -125,11 +132,11 @@ choice! {
     Missing {
         /// They share one bucket.
         #[default]
-        Anonymous,
+        Anonymous = "anonymous",
         /// They are rejected.
-        Deny,
+        Deny = "deny",
         /// They are unlimited, but for the ceiling.
-        Allow,
+        Allow = "allow",
     }
 }
 
@@ -174,7 +181,6 @@ section! {
         /// The client address as Envoy worked it out.
         pub address: Option<Address>,
         /// The URI SAN, DNS SAN or subject of the mTLS peer.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub peer_identity: bool,
         /// A query parameter.
         pub query: Option<String>,
@@ -189,7 +195,6 @@ section! {
         /// Several sources together; each must be present.
         pub all: Vec<KeySource>,
         /// Show the key itself in the status view. Default: true only for claims, addresses and peers.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub show: Option<bool>,
     }
 }
@@ -197,10 +202,8 @@ section! {
 section! {
     Address {
         /// IPv4 addresses that share this many leading bits are one client. Default: 32.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub ipv4_prefix: Option<u8>,
         /// The same for IPv6. Default: 64.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub ipv6_prefix: Option<u8>,
         /// Your own /96 prefixes that IPv4 callers are translated into. The standard ones are known.
         pub nat64_prefix: List<String>,

@@ -1,6 +1,6 @@
 //! Sharing limits between proxies.
 
-use super::{Duration, rendered};
+use super::Duration;
 use crate::units::{Seconds, seconds};
 
 section! {
@@ -8,7 +8,6 @@ section! {
         /// Required. The Envoy cluster that reaches Redis or Valkey.
         pub cluster: String,
         /// How many proxies to assume until Redis has first been reached. Default: 1.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub replicas: Option<u32>,
         /// A sync that takes longer has failed. Default: 500ms.
         pub timeout: Option<Duration>,

@@ -1,51 +1,24 @@
 //! Limits: quotas that apply on top of the client's.
 
-use super::{Config, KeySource, Map, Match, Override, Plan, Rate, Terms, rendered};
-use serde::de::{self, Deserialize, Deserializer, Visitor};
-use std::fmt;
+use super::client::section_with_quota;
+use super::read::{Field, Items, Scalar, Unfit};
+use super::{Config, KeySource, Map, Match, Override, Plan, Terms};
 
-section! {
+section_with_quota! {
     /// A quota that applies on top of the client's or its rule's, in buckets of its own.
     Limit {
         /// Required. Appears in metrics, rejections and rate-limit headers.
         pub name: String,
         /// Every condition given must hold. Default: every request.
-        #[serde(rename = "match")]
-        pub matches: Match,
+        pub matches as "match": Match,
         /// Whose buckets are charged. `"everyone"` is one bucket for all. Default: `client.key`.
         pub key: LimitKey,
-        /// Each key's sustained rate.
-        pub rate: Option<Rate>,
-        /// Requests allowed at once; 0 blocks. Default: the count in `rate`.
-        #[serde(deserialize_with = "rendered::scalar")]
-        pub burst: Option<u64>,
-        /// Caps such as `"1000/h"`: at most that count in each period, aligned to UTC.
-        pub windows: Option<Vec<Rate>>,
-        /// A cap on each key's requests in flight.
-        #[serde(deserialize_with = "rendered::scalar")]
-        pub max_in_flight: Option<u16>,
         /// Other terms by plan name, without `weight` or `priority`.
         pub plans: Map<Plan>,
         /// Tokens that one request takes from this limit. Default: its rule's `cost`, or 1.
-        #[serde(deserialize_with = "rendered::scalar")]
-        #[cfg_attr(feature = "schema", schemars(with = "Option<u32>"))]
-        pub cost: Option<Cost>,
+        pub cost: Option<u32>,
         /// Count what this limit would refuse, and do not enforce it.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub shadow: bool,
-    }
-}
-
-/// The tokens that a request takes from a limit.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
-pub struct Cost(pub u32);
-
-impl rendered::Scalar for Cost {
-    const EXPECTED: &str =
-        "a whole number; a cost that is known only after the response is not supported";
-
-    fn from_number(number: f64) -> Option<Self> {
-        u32::from_number(number).map(Self)
     }
 }
 
@@ -57,30 +30,39 @@ pub enum LimitKey {
     Sources(Vec<KeySource>),
 }
 
-impl<'de> Deserialize<'de> for LimitKey {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct WordOrList;
-        impl<'de> Visitor<'de> for WordOrList {
-            type Value = LimitKey;
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str(r#""everyone" or a list of at least one key source"#)
-            }
-            fn visit_unit<E: de::Error>(self) -> Result<LimitKey, E> {
-                Ok(LimitKey::Client)
-            }
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<LimitKey, E> {
-                let everyone = (text.trim() == "everyone").then_some(LimitKey::Everyone);
-                everyone.ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
-            }
-            fn visit_seq<A: de::SeqAccess<'de>>(self, mut seq: A) -> Result<LimitKey, A::Error> {
-                let sources = std::iter::from_fn(|| seq.next_element().transpose());
-                match sources.collect::<Result<Vec<_>, _>>()? {
-                    sources if sources.is_empty() => Err(de::Error::invalid_length(0, &self)),
-                    sources => Ok(LimitKey::Sources(sources)),
-                }
+impl Field for LimitKey {
+    fn expected(&mut self) -> &'static str {
+        r#""everyone" or a list of at least one key source"#
+    }
+
+    fn set(&mut self, value: Scalar) -> Result<(), Unfit> {
+        *self = match value {
+            Scalar::Null => Self::Client,
+            Scalar::Text(text) if text.trim() == "everyone" => Self::Everyone,
+            Scalar::Text(_) => return Err(Unfit::Value),
+            Scalar::Flag(_) | Scalar::Number(_) => return Err(Unfit::Type),
+        };
+        Ok(())
+    }
+
+    fn list(&mut self) -> Option<&mut dyn Items> {
+        Some(self)
+    }
+}
+
+impl Items for LimitKey {
+    fn add(&mut self) -> &mut dyn Field {
+        match self {
+            Self::Sources(sources) => sources.add(),
+            _ => {
+                *self = Self::Sources(Vec::new());
+                self.add()
             }
         }
-        input.deserialize_any(WordOrList)
+    }
+
+    fn close(&mut self) -> bool {
+        matches!(self, Self::Sources(_))
     }
 }
 
@@ -96,16 +78,6 @@ impl schemars::JsonSchema for LimitKey {
 }
 
 impl Limit {
-    pub fn terms(&self) -> Terms<'_> {
-        Terms {
-            rate: self.rate,
-            burst: self.burst,
-            windows: self.windows.as_deref(),
-            max_in_flight: self.max_in_flight,
-            ..Terms::default()
-        }
-    }
-
     /// Empty if everyone shares one bucket.
     pub fn sources<'a>(&'a self, config: &'a Config) -> &'a [KeySource] {
         match &self.key {

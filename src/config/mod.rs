@@ -1,27 +1,49 @@
 //! The plugin JSON. Doc comments on its fields become the JSON Schema's descriptions.
 
-/// Declares one JSON object of the config. Serde alone would also accept an array for it.
-macro_rules! section {
-    ($(#[$meta:meta])* $name:ident { $($fields:tt)* }) => {
-        $(#[$meta])*
-        #[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
-        #[serde(remote = "Self", default, deny_unknown_fields)]
-        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(!remote))]
-        pub struct $name { $($fields)* }
+/// The name of a field in the JSON.
+macro_rules! json_name {
+    ($field:ident) => {
+        stringify!($field)
+    };
+    ($field:ident $name:literal) => {
+        $name
+    };
+}
 
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                struct Object;
-                impl<'de> serde::de::Visitor<'de> for Object {
-                    type Value = $name;
-                    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-                        f.write_str("an object")
-                    }
-                    fn visit_map<A: serde::de::MapAccess<'de>>(self, map: A) -> Result<$name, A::Error> {
-                        $name::deserialize(serde::de::value::MapAccessDeserializer::new(map))
-                    }
+/// Declares one JSON object of the config.
+macro_rules! section {
+    ($(#[$meta:meta])* $name:ident {
+        $($(#[$about:meta])* pub $field:ident $(as $json:literal)?: $type:ty,)*
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, PartialEq)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(default, deny_unknown_fields))]
+        pub struct $name {$(
+            $(#[$about])*
+            $(#[cfg_attr(feature = "schema", schemars(rename = $json))])?
+            pub $field: $type,
+        )*}
+
+        impl $crate::config::read::Field for $name {
+            fn expected(&mut self) -> &'static str {
+                "an object"
+            }
+
+            fn object(&mut self) -> Option<&mut dyn $crate::config::read::Members> {
+                Some(self)
+            }
+        }
+
+        impl $crate::config::read::Members for $name {
+            fn names(&self) -> &'static [&'static str] {
+                &[$(json_name!($field $($json)?)),*]
+            }
+
+            fn member(&mut self, name: &str) -> Option<&mut dyn $crate::config::read::Field> {
+                match name {
+                    $(json_name!($field $($json)?) => Some(&mut self.$field),)*
+                    _ => None,
                 }
-                input.deserialize_map(Object)
             }
         }
     };
@@ -29,12 +51,32 @@ macro_rules! section {
 
 /// Declares a field that takes one of a few lower-case words.
 macro_rules! choice {
-    ($(#[$meta:meta])* $name:ident { $($variants:tt)* }) => {
+    ($(#[$meta:meta])* $name:ident { $($(#[$($about:tt)*])* $variant:ident = $word:literal,)* }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
-        #[serde(rename_all = "snake_case")]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
         #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-        pub enum $name { $($variants)* }
+        pub enum $name {$(
+            $(#[$($about)*])*
+            #[cfg_attr(feature = "schema", schemars(rename = $word))]
+            $variant,
+        )*}
+
+        impl $crate::config::read::Field for $name {
+            fn expected(&mut self) -> &'static str {
+                concat!("one of", $(" `", $word, "`,"),*).trim_end_matches(',')
+            }
+
+            fn set(
+                &mut self,
+                value: $crate::config::read::Scalar,
+            ) -> Result<(), $crate::config::read::Unfit> {
+                *self = match value {
+                    $($crate::config::read::Scalar::Text($word) => Self::$variant,)*
+                    _ => return Err($crate::config::read::Unfit::Word(&[$($word),*])),
+                };
+                Ok(())
+            }
+        }
     };
 }
 
@@ -44,6 +86,7 @@ mod error;
 mod fleet;
 mod limit;
 mod period;
+mod read;
 mod rendered;
 mod response;
 mod rule;
@@ -76,23 +119,18 @@ section! {
         /// Filters with one name share state. Default: Envoy's plugin name.
         pub name: Option<String>,
         /// Decide, count and record, but admit everything.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub shadow: bool,
         /// Exact paths, such as health checks, that are never rejected or sampled.
-        #[serde(deserialize_with = "rendered::list")]
         pub exempt_paths: Vec<String>,
         /// Who a client is, and what each may use.
         pub client: Client,
         /// Terms chosen by a claim or header value.
         pub plans: Option<Plans>,
         /// Terms for single clients. They win over plans.
-        #[serde(deserialize_with = "rendered::list")]
         pub overrides: Vec<Override>,
         /// Tried in order; the first that matches applies.
-        #[serde(deserialize_with = "rendered::list")]
         pub rules: Vec<Rule>,
         /// Further quotas. Every one that matches applies.
-        #[serde(deserialize_with = "rendered::list")]
         pub limits: Vec<Limit>,
         /// The rate allowed across all clients. Default: none until the upstream struggles.
         pub ceiling: Option<Ceiling>,
@@ -113,18 +151,17 @@ choice! {
     Role {
         /// The HTTP filter that admits and rejects.
         #[default]
-        Filter,
+        Filter = "filter",
         /// The bootstrap service that moves every limiter's ceiling.
-        Controller,
+        Controller = "controller",
         /// An HTTP filter that answers every request with the status view.
-        Status,
+        Status = "status",
     }
 }
 
 section! {
     Table {
         /// How many active clients have exact quotas. Default: 250000.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub clients: Option<u32>,
     }
 }
@@ -134,6 +171,19 @@ impl Table {
         self.clients.unwrap_or(250_000)
     }
 }
+
+/// For the parts that are also read on their own.
+macro_rules! deserialize {
+    ($($type:ty),*) => {$(
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                read::read(input)
+            }
+        }
+    )*};
+}
+
+deserialize!(Config, KeySource, Rate);
 
 impl Config {
     /// Reads and validates plugin JSON. No text at all is the default config.

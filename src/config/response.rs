@@ -1,6 +1,6 @@
 //! What clients are told.
 
-use super::{Map, rendered};
+use super::Map;
 
 section! {
     Response {
@@ -19,20 +19,19 @@ choice! {
     Dialect {
         /// `RateLimit` and `RateLimit-Policy`.
         #[default]
-        Ietf,
+        Ietf = "ietf",
         /// Envoy's `x-ratelimit-limit`, `-remaining` and `-reset`.
-        Envoy,
+        Envoy = "envoy",
         /// Spring Cloud Gateway's four `X-RateLimit-*` headers.
-        Spring,
+        Spring = "spring",
         /// No headers.
-        None,
+        None = "none",
     }
 }
 
 section! {
     Rejection {
         /// From 400 to 599. Default: 429.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub status: Option<u16>,
         /// Sent as plain text in place of the problem document.
         pub body: Option<String>,

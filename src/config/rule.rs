@@ -1,7 +1,7 @@
 //! Rules: which requests get other treatment.
 
 use super::client::section_with_terms;
-use super::{KeySource, List, Priority, Rate, Terms, rendered};
+use super::{KeySource, List, Priority, Terms};
 
 section_with_terms! {
     /// A rule with a key or a quota has buckets of its own; any other charges the client's.
@@ -9,18 +9,14 @@ section_with_terms! {
         /// Required. Appears in metrics, logs and rate-limit headers.
         pub name: String,
         /// Every condition given must hold. Default: every request.
-        #[serde(rename = "match")]
-        pub matches: Match,
+        pub matches as "match": Match,
         /// Never reject or sample these requests.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub exempt: bool,
         /// Count what the rule's own limits would refuse, and enforce as if the rule were not there.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub shadow: bool,
         /// Key sources to use in place of `client.key`.
         pub key: Vec<KeySource>,
         /// Tokens that one request takes, from its quotas and from the ceiling. It may be 0. Default: 1.
-        #[serde(deserialize_with = "rendered::scalar")]
         pub cost: Option<u32>,
     }
 }

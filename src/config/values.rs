@@ -1,12 +1,10 @@
 //! Values with a syntax of their own: rates, durations, lists and maps.
 
+use super::read::{Field, Items, Members, Scalar, Unfit};
 use crate::units::{Seconds, TokenRate, Tokens, seconds, tokens};
-use serde::de::{self, Deserialize, Deserializer, Visitor};
-use std::fmt;
-use std::marker::PhantomData;
 
 /// A count of requests per period.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Rate {
     pub count: f64,
     pub period: Seconds,
@@ -35,32 +33,23 @@ impl Rate {
     }
 }
 
-impl<'de> Deserialize<'de> for Rate {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct NumberOrText;
-        impl Visitor<'_> for NumberOrText {
-            type Value = Rate;
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str(r#"requests per second, above 0 and up to 1e9, or text like "100/min""#)
-            }
-            fn visit_f64<E: de::Error>(self, count: f64) -> Result<Rate, E> {
-                Rate::checked(count, seconds(1.0))
-                    .ok_or_else(|| E::invalid_value(de::Unexpected::Float(count), &self))
-            }
-            fn visit_u64<E: de::Error>(self, count: u64) -> Result<Rate, E> {
-                self.visit_f64(count as f64)
-            }
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Rate, E> {
-                Rate::from_text(text)
-                    .ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
-            }
-        }
-        input.deserialize_any(NumberOrText)
+impl Field for Rate {
+    fn expected(&mut self) -> &'static str {
+        r#"requests per second, above 0 and up to 1e9, or text like "100/min""#
+    }
+
+    fn set(&mut self, value: Scalar) -> Result<(), Unfit> {
+        let rate = match value {
+            Scalar::Number(count) => Self::checked(count, seconds(1.0)),
+            Scalar::Text(text) => Self::from_text(text),
+            Scalar::Null | Scalar::Flag(_) => return Err(Unfit::Type),
+        };
+        rate.map(|rate| *self = rate).ok_or(Unfit::Value)
     }
 }
 
 /// A length of time from a millisecond to a day.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Duration(pub std::time::Duration);
 
 impl Duration {
@@ -69,22 +58,17 @@ impl Duration {
     }
 }
 
-impl<'de> Deserialize<'de> for Duration {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct Text;
-        impl Visitor<'_> for Text {
-            type Value = Duration;
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str(r#"a duration from "1ms" to "1day", such as "300ms" or "10s""#)
-            }
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Duration, E> {
-                let parsed = humantime::parse_duration(text).ok().map(Duration);
-                parsed
-                    .filter(|duration| (0.001..=86_400.0).contains(&duration.seconds().0))
-                    .ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
-            }
-        }
-        input.deserialize_str(Text)
+impl Field for Duration {
+    fn expected(&mut self) -> &'static str {
+        r#"a duration from "1ms" to "1day", such as "300ms" or "10s""#
+    }
+
+    fn set(&mut self, value: Scalar) -> Result<(), Unfit> {
+        let Scalar::Text(text) = value else {
+            return Err(Unfit::Type);
+        };
+        self.0 = humantime::parse_duration(text).or(Err(Unfit::Value))?;
+        (0.001..=86_400.0).contains(&self.seconds().0).then_some(()).ok_or(Unfit::Value)
     }
 }
 
@@ -92,27 +76,29 @@ impl<'de> Deserialize<'de> for Duration {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct List<T>(pub Vec<T>);
 
-impl<'de> Deserialize<'de> for List<String> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct OneOrMany;
-        impl<'de> Visitor<'de> for OneOrMany {
-            type Value = List<String>;
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a string or a list of at least one string")
-            }
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-                Ok(List(vec![text.trim().into()]))
-            }
-            fn visit_seq<A: de::SeqAccess<'de>>(self, seq: A) -> Result<Self::Value, A::Error> {
-                let items = Vec::<String>::deserialize(de::value::SeqAccessDeserializer::new(seq))?;
-                // An empty condition would match every request.
-                if items.is_empty() {
-                    return Err(de::Error::invalid_length(0, &self));
-                }
-                Ok(List(items.iter().map(|item| item.trim().into()).collect()))
-            }
-        }
-        input.deserialize_any(OneOrMany)
+impl Field for List<String> {
+    fn expected(&mut self) -> &'static str {
+        "a string or a list of at least one string"
+    }
+
+    fn set(&mut self, value: Scalar) -> Result<(), Unfit> {
+        self.add().set(value).map(|()| _ = self.close())
+    }
+
+    fn list(&mut self) -> Option<&mut dyn Items> {
+        Some(self)
+    }
+}
+
+impl Items for List<String> {
+    fn add(&mut self) -> &mut dyn Field {
+        self.0.add()
+    }
+
+    fn close(&mut self) -> bool {
+        self.0.iter_mut().for_each(|item| *item = item.trim().into());
+        // An empty condition would match every request.
+        !self.0.is_empty()
     }
 }
 
@@ -120,20 +106,23 @@ impl<'de> Deserialize<'de> for List<String> {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Map<T>(pub Vec<(String, T)>);
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Map<T> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct Entries<T>(PhantomData<T>);
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
-            type Value = Map<T>;
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("an object")
-            }
-            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Map<T>, A::Error> {
-                let entries = std::iter::from_fn(|| map.next_entry().transpose());
-                entries.collect::<Result<_, _>>().map(Map)
-            }
-        }
-        input.deserialize_map(Entries(PhantomData))
+impl<T: Field + Default> Field for Map<T> {
+    fn expected(&mut self) -> &'static str {
+        "an object"
+    }
+
+    fn object(&mut self) -> Option<&mut dyn Members> {
+        Some(self)
+    }
+}
+
+impl<T: Field + Default> Members for Map<T> {
+    fn names(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    fn member(&mut self, name: &str) -> Option<&mut dyn Field> {
+        Some(&mut self.0.push_mut((name.into(), T::default())).1)
     }
 }
 

@@ -142,7 +142,7 @@ fn mistakes_are_refused_with_their_field() {
         config
     };
     let everyone = || limit(json!({"key": "everyone"}));
-    let unsupported = "limits[0].cost: invalid type: map, expected a whole number; a cost that";
+    let unsupported = "limits[0].cost: invalid type: map, expected a whole number";
     for (config, error) in [
         (limit(json!({"cost": {"from": "llm_usage", "estimate": 500}})), unsupported),
         (limit(json!({"cost": {"only_status": [401]}})), unsupported),

@@ -117,7 +117,7 @@ fn limit(limit: &Limit, config: &Config) -> String {
             Missing::Allow => "requests with no key pass".into(),
         });
     }
-    effects.extend(limit.cost.map(|cost| format!("a request counts as {}", cost.0)));
+    effects.extend(limit.cost.map(|cost| format!("a request counts as {cost}")));
     effects.extend(limit.shadow.then(|| IN_SHADOW.into()));
     let (name, conditions) = (&limit.name, conditions(&limit.matches));
     format!("Limit `{name}` ({conditions}), on top of other quotas: {}.", effects.join("; "))

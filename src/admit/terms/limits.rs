@@ -92,7 +92,7 @@ impl Classifier {
                 treatment.bar(Reason::Blocked, owner);
             } else if named.charged && !is_free {
                 let mut quota = self.limit_quota(compiled, terms, now);
-                let mut cost = limit.cost.map(|cost| tokens(cost.0.into()));
+                let mut cost = limit.cost.map(|cost| tokens(cost.into()));
                 if treatment.redirected {
                     cost = Some(Tokens::ZERO);
                     quota.lift_cap();

@@ -65,7 +65,7 @@ pub fn limits(config: &Config) -> Checked {
         plans(&limit.plans, Some(limit), config, &format!("{at}.plans"))?;
         let has_quota = limit.all_terms(config).any(|terms| terms.quota_field().is_some());
         require(has_quota, &at, "", "needs `rate`, `windows` or `max_in_flight`")?;
-        affordable(limit.cost.map(|cost| cost.0), limit.terms(), &at)
+        affordable(limit.cost, limit.terms(), &at)
     })
 }
 
