@@ -5,7 +5,8 @@ use std::borrow::Cow;
 
 /// Schemes that are usually written otherwise than with one capital.
 const SCHEMES: &str = "ApiKey Api-Key AWS AWS4-HMAC-SHA256 AWS4-ECDSA-P256-SHA256 DPoP GNAP HMAC \
-    HMAC-SHA256 HOBA JWT MAC NTLM OAuth PrivateToken SCRAM-SHA-1 SCRAM-SHA-256 SharedKey SSWS vapid";
+    HMAC-SHA256 HOBA JWT MAC NTLM OAuth PrivateToken SCRAM-SHA-1 SCRAM-SHA-256 SharedKey \
+    SharedKeyLite SSWS vapid";
 
 /// Envoy joins repeated headers with commas, which also stand between one credential's parameters.
 pub fn split(mut line: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -65,4 +66,51 @@ pub fn usual(credential: &[u8]) -> Cow<'_, [u8]> {
         first.make_ascii_uppercase();
     }
     [&text, &b" "[..], token].concat().into()
+}
+
+/// Parameters that differ on every request, and so show that a credential is signed.
+const SIGNATURES: [&str; 4] = ["Signature", "oauth_signature", "response", "mac"];
+/// Parameters that say who signed. The last names an application, so it counts only on its own.
+const SIGNERS: [&str; 7] =
+    ["Credential", "Access", "keyId", "username", "id", "oauth_token", "oauth_consumer_key"];
+/// Schemes whose credential is `signer:signature`.
+const WITH_COLON: [&[u8]; 3] = [b"AWS", b"SharedKey", b"SharedKeyLite"];
+
+/// Who signed a credential in its [`usual`] spelling, as in `Digest username=ann`. Empty if it is
+/// not signed. A server may believe any of several, so each is given, up to `most`.
+pub fn signers(credential: &[u8], most: usize) -> Vec<Vec<u8>> {
+    let (scheme, mut rest) = split_once(credential, b' ');
+    if WITH_COLON.contains(&scheme) {
+        return vec![[scheme, b" ", split_once(rest, b':').0].concat()];
+    }
+    let (mut signers, mut application, mut is_signed) = (Vec::new(), Vec::new(), false);
+    while scheme != b"Bearer" && is_parameter(rest) {
+        let item = rest.split_off(..item_length(rest)).unwrap_or_default();
+        rest.split_off_first();
+        // Some schemes part their parameters as a query does.
+        let is_quoted = item.contains(&b'"');
+        for parameter in item.split(|byte| *byte == b'&' && !is_quoted) {
+            let (name, value) = split_once(parameter, b'=');
+            let is_named = |known: &&str| name.trim_ascii().eq_ignore_ascii_case(known.as_bytes());
+            is_signed |= SIGNATURES.iter().any(is_named);
+            let Some(name) = SIGNERS.into_iter().find(is_named) else {
+                continue;
+            };
+            let value = value.trim_ascii();
+            let value =
+                value.strip_prefix(b"\"").and_then(|it| it.strip_suffix(b"\"")).unwrap_or(value);
+            // What follows an access key is the day and the region that it signed for.
+            let value = if name == "Credential" { split_once(value, b'/').0 } else { value };
+            let list = if name == "oauth_consumer_key" { &mut application } else { &mut signers };
+            if !value.is_empty() && list.len() < most {
+                let signer = [scheme, b" ", name.as_bytes(), b"=", value].concat();
+                list.extend((!list.contains(&signer)).then_some(signer));
+            }
+        }
+    }
+    match (is_signed, signers.is_empty()) {
+        (false, _) => Vec::new(),
+        (_, true) => application,
+        _ => signers,
+    }
 }

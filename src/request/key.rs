@@ -53,6 +53,15 @@ impl<'r> Keys<'r> {
         }
     }
 
+    /// A signature differs on every request, so a signed credential stands for its signer.
+    fn add_credential(&mut self, whole: Key<'r>) {
+        let signers = credential::signers(&whole.text, MAX_VALUES + 1);
+        if signers.is_empty() {
+            self.add(whole);
+        }
+        signers.into_iter().for_each(|signer| self.add(Key::new(signer)));
+    }
+
     /// The values and then their parts.
     pub fn all(&self) -> impl Iterator<Item = &Key<'r>> {
         self.values.iter().chain(&self.parts)
@@ -180,7 +189,7 @@ impl Source {
                     let key = |sent: &'r [u8]| header_key(name, sent.trim_ascii());
                     match name.as_str() {
                         "authorization" => {
-                            credential::split(line).for_each(|one| keys.add(key(one)))
+                            credential::split(line).for_each(|one| keys.add_credential(key(one)))
                         }
                         _ => keys.add(key(line)),
                     }
@@ -244,7 +253,15 @@ impl Source {
         let text = text.trim_ascii();
         let owned = |text: &[u8]| Key::new(text.to_vec());
         match &self.kind {
-            Kind::Header(name) => vec![owned(&header_key(name, text.as_bytes()).text)],
+            Kind::Header(name) => {
+                let (key, mut keys) =
+                    (owned(&header_key(name, text.as_bytes()).text), Keys::default());
+                if name != "authorization" {
+                    return vec![key];
+                }
+                keys.add_credential(key);
+                keys.values
+            }
             Kind::Address(networks) => {
                 Vec::from_iter(networks.client_named(text).map(|text| owned(text.as_bytes())))
             }

@@ -63,12 +63,25 @@ fn spellings_of_a_header_query_or_cookie_are_one_key() {
 #[test]
 fn a_credential_is_one_key_and_repeated_ones_are_several() {
     let signed = "AWS4-HMAC-SHA256 Credential=a/b, SignedHeaders=host;x,Signature=0f";
+    let signer = "AWS4-HMAC-SHA256 Credential=a";
     let digest = r#"Digest username="a, \"b", realm = "c,d", nc=1, qop=auth, uri="/", nonce="n""#;
     for (line, expected) in [
-        (signed, &[signed][..]),
+        (signed, &[signer][..]),
         (digest, &[digest]),
-        (&format!("{signed},bearer   Tok"), &[signed, "Bearer Tok"]),
-        (&signed.replace("AWS4-HMAC", "aws4-hmac"), &[signed]),
+        (&format!(r#"{digest}, response="0f""#), &[r#"Digest username=a, \"b"#]),
+        (&format!("{signed},bearer   Tok"), &[signer, "Bearer Tok"]),
+        (&signed.replace("AWS4-HMAC", "aws4-hmac").replace("Cred", "CRED"), &[signer]),
+        (&format!("{signed}, Credential=z"), &[signer, "AWS4-HMAC-SHA256 Credential=z"]),
+        (
+            "HMAC-SHA256 Credential=a&SignedHeaders=host&Signature=YQ==",
+            &["HMAC-SHA256 Credential=a"],
+        ),
+        (r#"Signature keyId="https://a/b#c",signature="YQ==""#, &["Signature keyId=https://a/b#c"]),
+        (r#"Hawk id="a", ts="1", mac="YQ==""#, &["Hawk id=a"]),
+        ("OAuth oauth_consumer_key=app,oauth_token=a,oauth_signature=0f", &["OAuth oauth_token=a"]),
+        ("OAuth oauth_consumer_key=app,oauth_signature=0f", &["OAuth oauth_consumer_key=app"]),
+        ("sharedkey a:YQ==", &["SharedKey a"]),
+        ("Token id=1, secret=a", &["Token id=1, secret=a"]),
         ("BASIC YQ==,a=b,,junk", &["Basic YQ==", "a=b", "junk"]),
         ("junk\",Bearer tok,bearer\ttok", &["junk\"", "Bearer tok"]),
         ("NoScheme", &["NoScheme"]),

@@ -35,6 +35,7 @@ async fn credentials_and_hosts_name_one_client_each() -> Result<()> {
     signed.allows((0..8).map(|user| (aws(user), 5))).await?;
     signed
         .allows([
+            (auth("AWS4-HMAC-SHA256 Credential=7/ec2, SignedHeaders=host, Signature=new"), 0),
             (
                 auth(r#"Digest username="a,b", realm="r", nonce="n", uri="/", nc=1, response="x""#),
                 5,
