@@ -6,8 +6,12 @@ use crate::host::Host;
 use crate::runtime::limiter::Action;
 use crate::store::Store;
 use crate::testing::test;
-use crate::testing::{ANN, ID, Proxy, assert_near};
+use crate::testing::{ANN, ID, Proxy, assert_near, for_all};
+use proptest::collection::vec;
+use proptest::prelude::{Just, Strategy, prop_oneof};
+use proptest::sample::select;
 use serde_json::json;
+use std::cell::Cell;
 
 fn in_fleet(env: &[(&str, &str)]) -> Proxy {
     let mut proxy = Proxy::default();
@@ -31,23 +35,19 @@ fn answer(proxy: &Proxy, body: &[u8]) {
 
 #[test]
 fn shares_add_up_to_one_and_cover_any_demand_that_fits() {
-    let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..500 {
-        let demands: Vec<f64> = (0..random.usize(1..20))
-            .map(|_| f64::from(random.u32(..3) * random.u32(..200)))
-            .collect();
+    let demands = vec(prop_oneof![1 => Just(0.0), 2 => 0.0..400.0], 1..20);
+    for_all(500, (demands, select(vec![1.0, 500.0, 5000.0, f64::INFINITY])), |(demands, rate)| {
         let (members, demand) = (demands.len() as f64, demands.iter().sum::<f64>());
-        let rate = [1.0, 500.0, 5000.0, f64::INFINITY][random.usize(..4)];
         let shares = demands.iter().map(|own| share(*own, members, demand, rate));
         assert_near(shares.clone().sum(), 1.0, 1e-4);
         assert!(
             rate < 1.05 * demand || shares.zip(&demands).all(|(share, own)| share * rate >= *own)
         );
-    }
+    });
 }
 
-fn strange_reply(random: &mut fastrand::Rng) -> Vec<u8> {
-    let numbers = [0.0, -1.0, 1.0, 3.0, 1e300, f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
+fn strange_reply() -> impl Strategy<Value = Vec<u8>> {
+    let numbers = vec![0.0, -1.0, 1.0, 3.0, 1e300, f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
     let odd: [&[u8]; 6] = [
         b"$-7\r\n",
         b"$99999999999\r\n",
@@ -56,38 +56,29 @@ fn strange_reply(random: &mut fastrand::Rng) -> Vec<u8> {
         b"HTTP/1.1 200 OK\r\n",
         b"*1\r\n*1\r\n",
     ];
-    let values: Vec<f64> = (0..random.usize(..14)).map(|_| numbers[random.usize(..8)]).collect();
-    let bytes: &[u8] = bytemuck::cast_slice(&values);
-    match odd.get(random.usize(..24)) {
-        Some(frame) => frame.to_vec(),
-        None => [format!("${}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat(),
-    }
+    let bulk = vec(select(numbers), 0..14).prop_map(|values| {
+        let bytes: &[u8] = bytemuck::cast_slice(&values);
+        [format!("${}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat()
+    });
+    prop_oneof![3 => bulk, 1 => select(odd.map(Vec::from).to_vec())]
 }
 
 #[test]
 fn no_reply_however_strange_stops_the_limiter() {
-    let (mut random, mut accepted) = (fastrand::Rng::with_seed(2), 0);
-    for _ in 0..80 {
+    let accepted = Cell::new(0);
+    for_all(80, vec(vec(strange_reply(), 3), 4), |syncs| {
         let proxy = in_fleet(&[]);
-        for _ in 0..4 {
+        for replies in syncs {
             proxy.admits(ANN);
             proxy.run(0.5);
-            answer(
-                &proxy,
-                &[
-                    strange_reply(&mut random),
-                    strange_reply(&mut random),
-                    strange_reply(&mut random),
-                ]
-                .concat(),
-            );
+            answer(&proxy, &replies.concat());
         }
         proxy.run(0.5);
         let ceiling = proxy.upstream().ceiling.unwrap();
         assert!(ceiling > 0.0 && ceiling <= 1e6, "{ceiling}");
-        accepted += proxy.host.sum("fleet_syncs");
-    }
-    assert!((20..300).contains(&accepted), "{accepted}");
+        accepted.set(accepted.get() + proxy.host.sum("fleet_syncs"));
+    });
+    assert!((20..300).contains(&accepted.get()), "{accepted:?}");
 }
 
 #[test]

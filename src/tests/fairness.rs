@@ -1,7 +1,8 @@
 //! Max-min fair shares of a fixed ceiling.
 
 use crate::testing::test;
-use crate::testing::{Fields, ID, Proxy, assert_near};
+use crate::testing::{Fields, ID, Proxy, assert_near, for_all};
+use proptest::prelude::any;
 use serde_json::{Value, json};
 
 const CEILING: f64 = 200.0;
@@ -45,10 +46,9 @@ fn fair_shares(clients: &[(f64, f64)]) -> Vec<f64> {
 #[test]
 fn clients_get_their_weighted_max_min_shares() {
     let names = ["a", "b", "c", "d", "e"];
-    for seed in 0..5 {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let clients = [3.0, 10.0, 50.0, 120.0, 200.0]
-            .map(|wants| (wants * (1.0 + rng.f64()), f64::from(rng.u8(1..4))));
+    let clients = [3.0, 10.0, 50.0, 120.0, 200.0].map(|least| (least..2.0 * least, 1..4u8));
+    for_all(5, (any::<u64>(), clients), |(seed, clients)| {
+        let clients = clients.map(|(wants, weight)| (wants, f64::from(weight)));
         let overrides: Vec<_> = (names.iter().zip(clients))
             .map(|(key, (_, weight))| json!({"key": key, "weight": weight}))
             .collect();
@@ -56,11 +56,11 @@ fn clients_get_their_weighted_max_min_shares() {
             (names.iter().zip(clients)).map(|(key, (wants, _))| (*key, &[][..], wants)).collect();
         let rates = offer(seed, json!({"overrides": overrides}), &flows);
         assert_near(rates.iter().map(|rate| rate.0).sum(), CEILING, 4.0);
-        assert_eq!(rates[0].1, 0.0, "seed {seed} refused the quietest client");
+        assert_eq!(rates[0].1, 0.0, "the quietest client was refused");
         for ((served, _), share) in rates.iter().zip(fair_shares(&clients)) {
             assert_near(*served, share, 0.5 + share * 0.1);
         }
-    }
+    });
 }
 
 #[test]

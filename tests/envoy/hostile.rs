@@ -1,11 +1,16 @@
 //! No input traps the VM. [`Proxy`] checks for traps when it is dropped.
 
+use proptest::collection::vec;
+use proptest::prelude::Strategy;
+use proptest::sample::select;
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::time::Duration;
 use tidegate_lab::{Client, Protocol, jwt};
 use tidegate_tests::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::runtime::Handle;
 
 /// Reads every kind of key and tries every kind of match on each request.
 fn inquisitive() -> Value {
@@ -15,6 +20,7 @@ fn inquisitive() -> Value {
         {"peer_identity": true},
         {"all": [{"query": "key"}, {"cookie": "session"}], "show": true},
         {"header": KEY, "show": true},
+        {"header": "authorization"},
         {"address": {}},
     ]);
     let rules = json!([
@@ -32,12 +38,15 @@ fn inquisitive() -> Value {
     })
 }
 
-fn awkward_values() -> Vec<Vec<u8>> {
-    let mut random = fastrand::Rng::with_seed(1);
+fn jumble() -> impl Strategy<Value = Vec<u8>> {
     let pieces: [&[u8]; 14] = [
         b"%", b"%00", b"%ff", b"\xff", b"\xc3", b"..", b"/", b";", b"=", b"\"", b",", b"&", b"\\",
         b"e30",
     ];
+    vec(select(pieces.to_vec()), 1..9).prop_map(|pieces| pieces.concat())
+}
+
+fn extreme_values() -> Vec<Vec<u8>> {
     let mut values = vec![
         Vec::new(),
         vec![b'a'; 60_000],
@@ -45,12 +54,6 @@ fn awkward_values() -> Vec<Vec<u8>> {
         b"a,".repeat(30_000),
         b"99999999999999999999".into(),
     ];
-    values.extend((0..30).map(|_| {
-        (0..random.usize(1..9))
-            .flat_map(|_| pieces[random.usize(..pieces.len())])
-            .copied()
-            .collect()
-    }));
     let deep = (0..100).fold(json!(1), |inner, _| json!([inner]));
     for claim in [json!(null), json!(true), json!(1e308), json!({"a": {}}), json!("\0\n"), deep] {
         values.push(jwt::bearer(&json!({"sub": claim, "org": {"id": claim}}))[7..].into());
@@ -68,6 +71,33 @@ async fn raw(address: SocketAddr, request: &[u8]) -> Result<u16> {
     Ok(str::from_utf8(&start[9..])?.parse()?)
 }
 
+/// Sends the value in each place of a request, and returns the share that reached the upstream.
+async fn send_everywhere(address: SocketAddr, value: &[u8]) -> Result<f64> {
+    let places = [
+        ("GET /", " HTTP/1.1\r\nhost: a"),
+        ("GET /?key=", " HTTP/1.1\r\nhost: a\r\ncookie: session=1"),
+        ("GET / HTTP/1.1\r\nhost: ", ""),
+        ("GET /?key=1 HTTP/1.1\r\nhost: a\r\ncookie: session=", ""),
+        ("GET / HTTP/1.1\r\nhost: a\r\nx-client-id: ", ""),
+        ("GET / HTTP/1.1\r\nhost: a\r\nx-plan: ", ""),
+        ("GET / HTTP/1.1\r\nhost: a\r\nauthorization: Bearer ", ""),
+        ("GET / HTTP/1.1\r\nhost: a\r\nauthorization: Bearer e30.", ".x"),
+        ("GET / HTTP/1.1\r\nhost: a\r\nauthorization: Hawk mac=1,id=", ""),
+        ("GET / HTTP/1.1\r\nhost: a\r\nx-forwarded-for: ", ""),
+        ("GET / HTTP/1.1\r\nhost: a\r\nx-envoy-attempt-count: ", ""),
+        ("GET / HTTP/1.1\r\nhost: a\r\ncontent-type: application/grpc", ""),
+        ("GET / HTTP/1.1\r\nhost: a\r\nx-lab-header: cache-control: ", ""),
+    ];
+    let mut reached = 0.0;
+    for (before, after) in places {
+        let request = [before.as_bytes(), value, after.as_bytes(), b"\r\n\r\n"].concat();
+        let status = raw(address, &request).await?;
+        assert!(status < 500, "{status} for {before:?} {:.80}", value.escape_ascii().to_string());
+        reached += f64::from(status == 200);
+    }
+    Ok(reached / places.len() as f64)
+}
+
 #[tokio::test]
 async fn no_request_traps_the_vm() -> Result<()> {
     let abort = json!({"abort": {"header_abort": {}, "percentage": {"numerator": 100}}});
@@ -82,34 +112,21 @@ async fn no_request_traps_the_vm() -> Result<()> {
     let proxy = Setup::new()?.listener(listener).start().await?;
     let (limiter, address) = (proxy.limiter("target").await?, proxy.envoy.address("target"));
 
-    let (mut sent, mut reached) = (0, 0);
-    for value in awkward_values() {
-        for (before, after) in [
-            ("GET /", " HTTP/1.1\r\nhost: a"),
-            ("GET /?key=", " HTTP/1.1\r\nhost: a\r\ncookie: session=1"),
-            ("GET / HTTP/1.1\r\nhost: ", ""),
-            ("GET /?key=1 HTTP/1.1\r\nhost: a\r\ncookie: session=", ""),
-            ("GET / HTTP/1.1\r\nhost: a\r\nx-client-id: ", ""),
-            ("GET / HTTP/1.1\r\nhost: a\r\nx-plan: ", ""),
-            ("GET / HTTP/1.1\r\nhost: a\r\nauthorization: Bearer ", ""),
-            ("GET / HTTP/1.1\r\nhost: a\r\nauthorization: Bearer e30.", ".x"),
-            ("GET / HTTP/1.1\r\nhost: a\r\nx-forwarded-for: ", ""),
-            ("GET / HTTP/1.1\r\nhost: a\r\nx-envoy-attempt-count: ", ""),
-            ("GET / HTTP/1.1\r\nhost: a\r\ncontent-type: application/grpc", ""),
-            ("GET / HTTP/1.1\r\nhost: a\r\nx-lab-header: cache-control: ", ""),
-        ] {
-            let status =
-                raw(address, &[before.as_bytes(), &value, after.as_bytes(), b"\r\n\r\n"].concat())
-                    .await?;
-            assert!(
-                status < 500,
-                "{status} for {before:?} {:.80}",
-                value.escape_ascii().to_string()
-            );
-            (sent, reached) = (sent + 1, reached + u64::from(status == 200));
-        }
+    let mut reached = 0.0;
+    let extremes = extreme_values();
+    for value in &extremes {
+        reached += send_everywhere(address, value).await? / extremes.len() as f64;
     }
-    assert!(reached > sent * 2 / 3, "only {reached} of {sent} got past Envoy's own checks");
+    let jumbles = tokio::task::spawn_blocking(move || {
+        let reached = Cell::new(0.0);
+        for_all(30, jumble(), |value| {
+            let share = Handle::current().block_on(send_everywhere(address, &value)).unwrap();
+            reached.set(reached.get() + share / 30.0);
+        });
+        reached.get()
+    });
+    let reached = reached.min(jumbles.await?);
+    assert!(reached > 2.0 / 3.0, "only {reached} of the requests got past Envoy's own checks");
 
     let connect = format!("CONNECT {0} HTTP/1.1\r\nhost: {0}\r\n\r\n", proxy.upstream.address());
     let chunked = "POST / HTTP/1.1\r\nhost: a\r\ntransfer-encoding: chunked\r\n\r\n1\r\nx\r\n0\r\nx-sum: \u{e9}\r\n\r\n";

@@ -2,9 +2,12 @@
 
 use super::{UNEVEN, assert_admits, daily_quota, three_simulated, usual_quota, with_each_store};
 use anyhow::Result;
+use proptest::collection::vec;
+use proptest::prelude::{Just, Strategy, prop_oneof};
 use serde_json::json;
 use tidegate_tests::fleet::sim::{Network, Sim};
 use tidegate_tests::fleet::{Flow, Kind, Store, limiter};
+use tidegate_tests::for_all;
 
 with_each_store!(a_heavy_client_gets_its_rate_however_it_is_spread);
 
@@ -29,16 +32,18 @@ async fn a_heavy_client_gets_its_rate_however_it_is_spread(kind: Kind) -> Result
 #[tokio::test]
 async fn a_client_under_its_quota_is_never_refused_wherever_it_jumps() -> Result<()> {
     let store = Store::start(Kind::Valkey).await?;
-    let mut random = fastrand::Rng::with_seed(1);
+    let part = || prop_oneof![Just(0), 1..10usize];
+    let spread = [part(), part(), part()].prop_filter("no traffic", |parts| *parts != [0; 3]);
+    let jumps = vec((spread, 0.6..1.6), 12);
     for (rate, burst) in [(50.0, 100), (50.0, 2), (1000.0, 10), (2.0, 20)] {
-        let mut sim =
-            Sim::new(&store, &limiter(json!({"client": {"rate": rate, "burst": burst}})), 3)?;
-        for _ in 0..12 {
-            let mut spread = [(); 3].map(|()| random.usize(..2) * random.usize(..10));
-            spread[random.usize(..3)] += 1;
-            let tally = sim.run(0.6 + random.f64(), &[Flow::new("ann", 0.98 * rate, &spread)])?[0];
-            assert!(tally.admitted > 0 && tally.refused == 0, "{rate}/s, {spread:?}: {tally:?}");
-        }
+        let config = limiter(json!({"client": {"rate": rate, "burst": burst}}));
+        for_all(2, &jumps, |jumps| {
+            let mut sim = Sim::new(&store, &config, 3).unwrap();
+            for (spread, lasts) in jumps {
+                let tally = sim.run(lasts, &[Flow::new("ann", 0.98 * rate, &spread)]).unwrap()[0];
+                assert!(tally.admitted > 0 && tally.refused == 0, "{rate}/s: {tally:?}");
+            }
+        });
     }
     Ok(())
 }

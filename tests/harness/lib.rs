@@ -7,6 +7,8 @@ pub mod fleet;
 mod flow;
 pub mod istio;
 mod limiter;
+#[path = "../../src/testing/property.rs"]
+mod property;
 mod proxy;
 mod running;
 pub mod saboteur;
@@ -17,6 +19,7 @@ pub use call::{Call, KEY, by, nobody};
 pub use command::{TOKEN, assert_says, tidegate, with_token};
 pub use flow::Tally;
 pub use limiter::Limiter;
+pub use property::for_all;
 pub use proxy::{Proxy, Setup, filter};
 pub use running::Running;
 pub use serde_json::{Value, json};
