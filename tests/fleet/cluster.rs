@@ -31,7 +31,7 @@ async fn join(seed: SocketAddr, upstream: &Upstream, login: (&str, &str)) -> Res
 }
 
 /// Waits until both know what a client spent in the meantime, and checks what it has left.
-async fn assert_left(pair: [&Replica; 2], client: &str, left: usize) -> Result<()> {
+pub async fn assert_left(pair: [&Replica; 2], client: &str, left: usize) -> Result<()> {
     for replica in [pair[0], pair[1], pair[0], pair[1]] {
         replica.synced().await?;
     }

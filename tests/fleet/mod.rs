@@ -10,6 +10,7 @@ mod orders;
 mod outages;
 mod quotas;
 mod recovery;
+mod sentinel;
 mod terms;
 mod windows;
 
