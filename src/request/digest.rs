@@ -27,6 +27,11 @@ impl Secret {
     pub fn digest(&self, key: &[u8]) -> Digest {
         Digest(self.0.hash(key.trim_ascii()))
     }
+
+    /// The digest of a key that reads the same as `digest`.
+    pub fn veil(&self, digest: Digest) -> Digest {
+        self.digest(digest.to_string().as_bytes())
+    }
 }
 
 /// The digest of a key's text, whatever source it came from.

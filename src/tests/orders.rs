@@ -24,6 +24,10 @@ fn send(proxy: &Proxy, text: &[u8]) -> (u16, Vec<u8>) {
 
 /// Returns the error, if any.
 fn order(proxy: &Proxy, action: &str, key: &str, amount: f64, lasts: f64) -> Option<String> {
+    ask(proxy, action, key, amount, lasts).error
+}
+
+fn ask(proxy: &Proxy, action: &str, key: &str, amount: f64, lasts: f64) -> Answer {
     let text = serde_json::to_vec(&Command {
         id: proxy.host.random(),
         action: action.into(),
@@ -37,7 +41,7 @@ fn order(proxy: &Proxy, action: &str, key: &str, amount: f64, lasts: f64) -> Opt
     let text = text.unwrap();
     assert_eq!([send(proxy, &text).0, send(proxy, &text).0], [202, 202]);
     proxy.run(0.95);
-    serde_json::from_slice::<Answer>(&send(proxy, &text).1).unwrap().error
+    serde_json::from_slice::<Answer>(&send(proxy, &text).1).unwrap()
 }
 
 #[test]
@@ -74,4 +78,42 @@ fn orders_and_commands_are_bounded() {
     assert_eq!(order(&proxy, "block", "ann", 0.0, 60.0), None);
     assert!(!proxy.admits(ANN));
     assert_eq!([send(&proxy, &[b' '; 2049]).0, send(&proxy, &[b'['; 2048]).0], [431, 400]);
+}
+
+#[test]
+fn the_plan_shown_is_that_of_the_last_request_or_is_not_known() {
+    let mut proxy = proxy();
+    let terms = json!({
+        "twin": {},
+        "windowed": {"windows": ["9/day"]},
+        "suspended": {"burst": 0},
+    });
+    let config = |from: &str| {
+        let org =
+            json!({"name": "org", "match": {"path": "/org"}, "rate": 1, "plans": {"large": {}}});
+        let plans = json!({"from": [{"header": from}], "terms": terms});
+        json!({"client": {"rate": "1/day", "burst": 3}, "plans": plans, "limits": [org]})
+    };
+    let shown = |proxy: &Proxy| {
+        let report = ask(proxy, "show", "ann", 0.0, 0.0).client;
+        report.plan_is_known.then_some(report.plan)
+    };
+    proxy.update(config("x-plan"));
+    assert_eq!(shown(&proxy), None);
+    // From the fourth on, the requests are refused.
+    for (named, plan) in [
+        ("windowed", Some("windowed")),
+        ("twin", Some("twin")),
+        ("", Some("")),
+        ("suspended", Some("suspended")),
+        ("large", Some("large")),
+        ("unlisted", Some("")),
+        ("twin,windowed", None),
+        ("twin", Some("twin")),
+    ] {
+        proxy.admits(&[(ID, "ann"), ("x-plan", named)]);
+        assert_eq!(shown(&proxy).as_deref(), plan, "{named}");
+    }
+    proxy.update(config("x-tier"));
+    assert_eq!(shown(&proxy), None);
 }

@@ -1,10 +1,15 @@
 //! `tidegate client` and `tidegate ceiling` against one proxy.
 
+use tidegate::request::digest::{SECRET_VARIABLE, Secret};
 use tidegate_tests::*;
 
 async fn start(config: Value) -> Result<(Proxy, Limiter)> {
-    let setup = Setup::viewed_by(with_token(Plugin::tidegate(json!({"role": "status"}))))?;
-    let filter = with_token(Plugin::tidegate(config)).name("api").filter();
+    start_with(config, with_token).await
+}
+
+async fn start_with(config: Value, dress: fn(Plugin) -> Plugin) -> Result<(Proxy, Limiter)> {
+    let setup = Setup::viewed_by(dress(Plugin::tidegate(json!({"role": "status"}))))?;
+    let filter = dress(Plugin::tidegate(config)).name("api").filter();
     let proxy = setup.chain("api", [filter]).workers(2).start().await?;
     let api = proxy.limiter("api").await?;
     api.is_run_by("filter").await?;
@@ -59,20 +64,43 @@ async fn orders_end_and_name_one_source_and_one_limit() -> Result<()> {
     assert_says(refused(grant).await, &["--limit: default, default-86400s"]);
     assert_says(refused("client block URL ::1 --source address --for 1y").await, &["31 days"]);
 
-    // A key may look like a digest.
-    let unknown = api.command("client reset URL 0123456789abcdef --source x-client-id").await?;
-    assert_says(unknown, &["--is-key"]);
-    let hex = by("0123456789abcdef");
-    assert_eq!(api.spend(&hex).await?, 2);
-    api.command("client reset URL 0123456789abcdef --source x-client-id").await?;
-    assert_eq!(api.spend(&hex).await?, 2);
-
     api.command(&format!("{grant} --limit default --for 1s")).await?;
     api.command("client block URL 127.0.0.7 --source address --for 4s").await?;
     api.allows([(nobody(), 0), (by("bob"), 0)]).await?;
     until("the block's end", async || api.code(&nobody()).await, |code| *code == 200).await?;
     assert_eq!(api.spend(&by("ann")).await?, 2);
     assert!(api.status().await?.orders.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_key_that_looks_like_a_digest_is_never_sent() -> Result<()> {
+    const KEY: &str = "0123456789abcdef";
+    let dress = |plugin| with_token(plugin).env(SECRET_VARIABLE, "secret");
+    let (proxy, api) = start_with(allowing(2), dress).await?;
+    let digest = |key: &str| Secret::new(b"secret").digest(key.as_bytes()).to_string();
+    let run =
+        async |action: &str, word: &str| api.command(&format!("client {action} URL {word}")).await;
+
+    // Unseen, either may be a key or a digest.
+    assert_says(run("reset", KEY).await.unwrap_err(), &["--is-key or --is-digest"]);
+    tokio::try_join!(run("block", KEY), async { run("block", &digest("ann")).await })?;
+    api.allows([(by(KEY), 0), (by("ann"), 0), (by("bob"), 2)]).await?;
+    assert_says(run("show", "ann").await?, &["Blocked by an operator"]);
+    assert!(!api.status_page().await?.text().contains(KEY));
+    tokio::try_join!(run("unblock", KEY), run("unblock", "ann"))?;
+    api.allows([(by(KEY), 2), (by("ann"), 2)]).await?;
+
+    // Too many to be ranked, so that only the table knows some.
+    let keys = Vec::from_iter((0..40).map(|index| format!("abcdef{index:010}")));
+    api.allows(keys.iter().map(|key| (by(key), 2))).await?;
+    let page = api.status_page().await?.text();
+    let unranked = Vec::from_iter(keys.iter().filter(|key| !page.contains(&digest(key))));
+    tokio::try_join!(run("reset", unranked[0]), async {
+        run("reset", &digest(unranked[1])).await
+    })?;
+    api.allows([(by(unranked[0]), 2), (by(unranked[1]), 2), (by(unranked[2]), 0)]).await?;
+    assert_eq!([proxy.lines(KEY), proxy.lines("abcdef0000")].concat(), [""; 0]);
     Ok(())
 }
 
@@ -120,7 +148,10 @@ async fn nothing_changes_without_the_token() -> Result<()> {
         }
         assert!(limiter.status().await?.orders.is_empty());
     }
-    assert_says(read_only.command("client show URL 0123456789abcdef").await?, &["2 of 2"]);
+    assert_says(
+        read_only.command("client show URL 0123456789abcdef --is-digest").await?,
+        &["2 of 2"],
+    );
     assert_eq!(api.spend(&by("ann")).await? + read_only.spend(&by("ann")).await?, 4);
     Ok(())
 }

@@ -3,39 +3,84 @@
 use super::{Target, Who};
 use crate::{read_key, secret_in_environment};
 use anyhow::{Context, Result, bail};
+use tidegate::admit::quota::Table;
 use tidegate::config::KeySource;
-use tidegate::request::digest::{SECRET_VARIABLE, Secret};
+use tidegate::request::digest::{Digest, SECRET_VARIABLE, Secret, fingerprint};
 use tidegate::request::key::Source;
 use tidegate::runtime::operator::{Command, PROBE};
+use tidegate::runtime::status::{LimiterStatus, OrderStatus};
 
-/// The `show` command for the client.
-pub fn client(target: &Target, who: &Who) -> Result<Command> {
+pub const UNSURE: &str = "this proxy has not seen such a key or such a digest of late: \
+                          say which it is with --is-key or --is-digest";
+
+pub struct Named {
+    pub show: Command,
+    /// The word was taken for a key, and may as well be a digest.
+    pub unsure: bool,
+    /// What stands for the client in a block that was given while its digest was unknown.
+    pub veil: Option<Digest>,
+}
+
+impl Named {
+    pub fn is_veiled_in(&self, order: &OrderStatus) -> bool {
+        is_unsure(order)
+            && order.source == self.show.source
+            && self.veil.is_some_and(|veil| veil.to_string() == order.digest)
+    }
+}
+
+fn is_unsure(order: &OrderStatus) -> bool {
+    order.kind == "block" && order.amount > 0.0
+}
+
+pub fn client(target: &Target, who: &Who) -> Result<Named> {
     let text = read_key(&who.key)?;
     let answer = target.listener.run(&target.command("sources"))?;
     let [source, spelling] = choose(answer.sources, who.source.as_deref())?;
-    let show = |digest| Command { source: source.clone(), digest, ..target.command("show") };
-    let as_key = || -> Result<Command> {
-        let spelling: KeySource = serde_json::from_str(&spelling)?;
-        // A source with no spelling of its own takes keys as they are, as a query parameter does.
-        let keys = Source::new(&with_plain_parts(spelling)).keys_named(&text);
-        let key = keys.first().with_context(|| format!("that is not one client of {source}"))?;
-        Ok(show(secret(target, answer.probe)?.digest(&key.text).0))
+    let secret = secret(target, answer.probe);
+    let named = {
+        let secret = secret.as_ref().ok().copied();
+        let show = Command { source: source.clone(), ..target.command("show") };
+        move |digest: Digest, unsure| Named {
+            show: Command { digest: digest.0, ..show.clone() },
+            unsure,
+            veil: secret.map(|secret| secret.veil(digest)),
+        }
     };
-    let is_hex = text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    if !is_hex || who.is_key {
-        return as_key();
+    // A source with no spelling of its own takes keys as they are, as a query parameter does.
+    let keys = Source::new(&with_plain_parts(serde_json::from_str(&spelling)?)).keys_named(&text);
+    let key = keys.first().with_context(|| format!("that is not one client of {source}"));
+    let as_key = key.and_then(|key| Ok(secret?.digest(&key.text)));
+    let as_digest = u64::from_str_radix(&text, 16).ok().filter(|_| text.len() == 16).map(Digest);
+    if who.is_digest {
+        return Ok(named(as_digest.context("a digest is 16 hex digits")?, false));
     }
-    // Some keys look like digests. One that the proxy knows as a key is a key.
-    if let Ok(command) = as_key() {
-        let digest = format!("{:016x}", command.digest);
-        let status = target.status()?;
-        let ranked = status.heaviest.iter().chain(&status.most_rejected).map(|it| &it.digest);
-        let mut listed = ranked.chain(status.orders.iter().map(|it| &it.digest));
-        if listed.any(|it| *it == digest) || target.listener.run(&command)?.client.seen {
-            return Ok(command);
+    let Some(digest) = as_digest.filter(|it| !who.is_key && it.to_string() == text) else {
+        return Ok(named(as_key?, false));
+    };
+
+    // Some keys look like digests, so the word is sent only if the proxy has itself named it as one.
+    let listed = listed_digests(&target.status()?);
+    for reading in as_key.as_ref().ok().into_iter().chain([&digest]) {
+        if listed.contains(&reading.to_string()) {
+            return Ok(named(*reading, false));
         }
     }
-    Ok(show(u64::from_str_radix(&text, 16)?))
+    for reading in as_key.as_ref().ok().into_iter().chain([&digest]) {
+        let id = reading.client(fingerprint(&source));
+        let ask = Command { digest: Table::set_of(id), ..target.command("neighbours") };
+        if target.listener.run(&ask)?.neighbours.contains(&id) {
+            return Ok(named(*reading, false));
+        }
+    }
+    Ok(named(as_key.context(UNSURE)?, true))
+}
+
+fn listed_digests(status: &LimiterStatus) -> Vec<String> {
+    let longer = [&status.last_hour, &status.last_day].map(|it| [&it.heaviest, &it.most_rejected]);
+    let rankings = longer.into_iter().flatten().chain([&status.heaviest, &status.most_rejected]);
+    let ordered = status.orders.iter().filter(|it| !is_unsure(it)).map(|it| &it.digest);
+    rankings.flatten().map(|it| &it.digest).chain(ordered).cloned().collect()
 }
 
 fn with_plain_parts(mut source: KeySource) -> KeySource {

@@ -40,6 +40,9 @@ pub struct Who {
     /// Take KEY for a key, even if it looks like a digest
     #[arg(long)]
     is_key: bool,
+    /// Take KEY for a digest, even if the proxy has not seen it
+    #[arg(long, conflicts_with = "is_key")]
+    is_digest: bool,
     /// Words left over, which clap's own error would repeat.
     #[arg(hide = true)]
     rest: Vec<String>,
@@ -183,15 +186,20 @@ pub fn client(mut client: Client) -> Result<String> {
     ensure!(who.rest.is_empty(), "give one key, in quotes if it has spaces");
     let target = Target::find(&who.place)?;
     let named = identify::client(&target, who)?;
-    let name = format!("client {} of {}", Digest(named.digest), named.source);
-    let command =
-        Command { action: action.into(), limit: limit.unwrap_or_default(), amount, lasts, ..named };
+    ensure!(!named.unsure || action == "block", identify::UNSURE);
+    let amount = if named.unsure { 1.0 } else { amount };
+    let (action, limit) = (action.into(), limit.unwrap_or_default());
+    let command = Command { action, limit, amount, lasts, ..named.show.clone() };
     let report = target.listener.run(&command)?.client;
+    if let (Client::Unblock(_), Some(veil)) = (&client, named.veil)
+        && target.status()?.orders.iter().any(|order| named.is_veiled_in(order))
+    {
+        target.listener.run(&Command { digest: veil.0, ..command.clone() })?;
+    }
+    let name = format!("client {} of {}", Digest(command.digest), command.source);
     let span = duration(lasts);
-    let unknown_digest =
-        !report.seen && who.key.eq_ignore_ascii_case(&Digest(command.digest).to_string());
     let mut done = match client {
-        Client::Show(_) => return show::client(&target, &command, report),
+        Client::Show(_) => return show::client(&target, &named, report),
         Client::Reset { .. } => format!("Reset {name}."),
         Client::Block { .. } => format!("Blocked {name} for {span}."),
         Client::Unblock(_) if report.blocked_by_config => {
@@ -205,8 +213,8 @@ pub fn client(mut client: Client) -> Result<String> {
     if !report.seen {
         done += " This proxy has not seen it of late.";
     }
-    if unknown_digest {
-        done += " It was taken for a digest: if it is a key, repeat this with --is-key.";
+    if named.unsure {
+        done += " What you gave may be a key or a digest, so this holds for both.";
     }
     target.reach(&done)
 }

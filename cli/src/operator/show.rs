@@ -1,15 +1,17 @@
 //! `tidegate client show`.
 
+use super::identify::Named;
 use super::{TICK, Target};
 use crate::status::table;
 use crate::words::{self, duration, number, printable};
 use anyhow::Result;
 use tidegate::config::Rate;
 use tidegate::request::digest::Digest;
-use tidegate::runtime::operator::{ClientReport, Command};
+use tidegate::runtime::operator::ClientReport;
 use tidegate::units::seconds;
 
-pub fn client(target: &Target, command: &Command, mut report: ClientReport) -> Result<String> {
+pub fn client(target: &Target, named: &Named, mut report: ClientReport) -> Result<String> {
+    let command = &named.show;
     let mut status = target.status()?;
     if status.fleet.is_some() {
         // The first look has made the proxy fetch the client's use from Redis.
@@ -22,7 +24,9 @@ pub fn client(target: &Target, command: &Command, mut report: ClientReport) -> R
     if report.blocked_by_config {
         lines.push("Blocked by the config.".into());
     }
-    for order in status.orders.iter().filter(|it| is_own(&it.source, &it.digest)) {
+    for order in
+        status.orders.iter().filter(|it| is_own(&it.source, &it.digest) || named.is_veiled_in(it))
+    {
         let span = duration(order.ends_in);
         lines.push(match order.kind.as_str() {
             "block" => format!("Blocked by an operator for another {span}."),
@@ -63,10 +67,11 @@ pub fn client(target: &Target, command: &Command, mut report: ClientReport) -> R
 }
 
 fn terms(report: &ClientReport) -> String {
-    let names = report.plans.iter().map(|name| if name.is_empty() { "none" } else { name });
-    let plan = match Vec::from_iter(names).as_slice() {
-        [only] => only.to_string(),
-        all => format!("{} (its use so far does not tell; shown is the first)", all.join(" or ")),
+    let shown = if report.plan.is_empty() { "none" } else { &report.plan };
+    let plan = match (report.plan_is_known, shown) {
+        (true, _) => shown.into(),
+        (false, "none") => "not known to this proxy; shown are the terms without one".into(),
+        (false, _) => format!("not known to this proxy; shown are the terms of {shown}"),
     };
     let own = if report.has_override { ", with an override" } else { "" };
     let priority = report.priority.to_lowercase();

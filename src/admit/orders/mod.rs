@@ -39,7 +39,7 @@ pub struct Order {
     pub until: Seconds,
     /// It is kept for as long as any that it replaced, which a replica may yet bring back.
     pub kept_until: Seconds,
-    /// A grant's tokens, or the cap's rate.
+    /// A grant's tokens, or the cap's rate. A block has 1 if its key may itself be a digest.
     pub amount: f64,
     pub digest: u64,
     /// The scope of the bucket that a grant's tokens are counted in.

@@ -11,7 +11,7 @@ mod tests;
 mod window;
 
 pub use debts::{Debt, Walk};
-pub use operator::Grant;
+pub use operator::{Grant, Note};
 pub use reset::Reset;
 pub use sizes::Sizes;
 pub use slot::Client;
@@ -110,6 +110,8 @@ pub struct Quota {
     pub since: Seconds,
     /// While a fleet cannot sync, the markup for a client that has none of its own.
     pub split: Option<f64>,
+    /// The plan that the request names.
+    pub plan: Option<Note>,
     in_fleet: bool,
     /// Whether the buckets last read had been stored under other terms.
     terms_changed: bool,
@@ -212,7 +214,7 @@ impl Quota {
     }
 
     fn read(&mut self, client: &mut Client) {
-        self.terms_changed = false;
+        self.terms_changed = self.plan.is_some_and(|plan| !plan.is_in(client));
         for window in &mut self.windows {
             if let Some(split) = self.split {
                 window.markup = client.value(markup_scope(window.scope)).unwrap_or(split);
@@ -223,5 +225,6 @@ impl Quota {
 
     fn add(&mut self, client: &mut Client, cost: Tokens) {
         self.windows.iter_mut().for_each(|window| window.add(client, cost));
+        self.plan.iter().for_each(|plan| plan.write(client));
     }
 }

@@ -2,7 +2,27 @@
 
 use super::{Client, InFlightCap, Quota, Table, Window, scope};
 use crate::request::digest::ClientId;
-use crate::units::{Seconds, TokenRate, Tokens};
+use crate::units::{Seconds, TokenRate, Tokens, seconds};
+
+/// A value in a client's slot that only an operator reads.
+#[derive(Clone, Copy, Debug)]
+pub struct Note {
+    pub scope: u32,
+    pub value: f64,
+}
+
+impl Note {
+    /// As long as a month's count.
+    const LASTS: Seconds = seconds(31.0 * 86_400.0);
+
+    pub(super) fn is_in(self, client: &Client) -> bool {
+        client.value(self.scope) == Some(self.value)
+    }
+
+    pub(super) fn write(self, client: &mut Client) {
+        client.set_value(self.scope, self.value, Self::LASTS);
+    }
+}
 
 /// Extra tokens for one bucket. They are a bucket of their own, which a fleet shares like any other.
 #[derive(Clone, Copy)]
@@ -69,6 +89,11 @@ impl Quota {
 }
 
 impl Table {
+    /// Writes a note for a request that is charged to nothing.
+    pub fn note(&mut self, id: ClientId, note: Note, now: Seconds) {
+        self.update(now, id, |client| (!note.is_in(client)).then(|| note.write(client)).ok_or(()));
+    }
+
     /// Refills one bucket, and drops any debt that was set aside from it.
     pub fn forgive(&mut self, id: ClientId, bucket: u32, now: Seconds) {
         self.edit(now, id, |client| {

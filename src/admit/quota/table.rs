@@ -100,6 +100,15 @@ impl Table {
         slot::entries(&set).flat_map(|entry| entry.debts(&self.sizes, &self.clock, now)).collect()
     }
 
+    pub fn set_of(id: ClientId) -> u64 {
+        id % SETS
+    }
+
+    pub fn clients_in(&mut self, set: u64) -> Vec<ClientId> {
+        self.turn_to(set);
+        slot::entries(&self.store.read_bytes(&self.key)).map(|entry| entry.id()).collect()
+    }
+
     fn turn_to(&mut self, set: u64) {
         if let Some(index) = self.key.bytes.last_chunk_mut() {
             *index = (set as u16).to_le_bytes();
@@ -112,7 +121,7 @@ impl Table {
         id: ClientId,
         change: &mut dyn FnMut(&mut Client) -> bool,
     ) -> bool {
-        self.turn_to(id % SETS);
+        self.turn_to(Self::set_of(id));
         let mut turnover = Turnover::default();
         let stored = self.store.update_bytes(&self.key, &mut |set| {
             turnover = Turnover::default();

@@ -199,7 +199,11 @@ impl Clients {
     }
 
     fn override_of(&self, source: &Source, id: ClientId, key: &Key) -> Option<Terms<'_>> {
-        if self.blocked.contains(&id) {
+        // Where an operator's word may be a key or a digest, only its own digest is sent. That is
+        // listed inverted too, to block the client whose digest the word is.
+        let veiled =
+            || !self.secret.veil(Digest(id ^ source.fingerprint)).client(source.fingerprint);
+        if !self.blocked.is_empty() && [id, veiled()].iter().any(|id| self.blocked.contains(id)) {
             return Some(Terms { burst: Some(0), ..Terms::default() });
         }
         let as_sent = || Some(self.secret.digest(key.as_sent?).client(source.fingerprint));

@@ -6,6 +6,7 @@
 mod clients;
 mod limits;
 mod lookup;
+mod plan_names;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,7 @@ use crate::request::{Caller, Request};
 use crate::units::{Seconds, Tokens, tokens};
 use clients::{Clients, Identity, Named};
 use limits::CompiledLimit;
+use plan_names::PlanNames;
 use std::rc::Rc;
 
 const DEFAULT_RULE: &str = "default";
@@ -143,6 +145,7 @@ pub struct Classifier {
     rule_keys: Vec<(Vec<Source>, u32)>,
     keys: Vec<Source>,
     clients: Clients,
+    pub plan_names: Option<PlanNames>,
     limits: Vec<CompiledLimit>,
     limit_matchers: Rules,
     anonymous: ClientId,
@@ -166,6 +169,7 @@ impl Classifier {
                 .collect(),
             keys: Source::list(&config.client.key),
             clients: Clients::new(config.clone(), None, secret),
+            plan_names: PlanNames::new(&config, secret),
             anonymous: fingerprint("anonymous"),
             preflight: fingerprint("preflight"),
             config,
@@ -230,12 +234,14 @@ impl Classifier {
         class: &Class,
         now: Seconds,
     ) -> Treatment<'a> {
-        if self.limits.is_empty() {
+        if self.limits.is_empty() && self.plan_names.is_none() {
             return self.treat_by_rules(request, class, now);
         }
         request.remember_properties();
         let mut treatment = self.treat_by_rules(request, class, now);
         self.stack_limits(&mut treatment, request, now);
+        let plan = self.plan_names.as_ref().map(|names| names.note(request));
+        treatment.accounts().for_each(|account| account.quota.plan = plan);
         treatment
     }
 

@@ -123,6 +123,9 @@ impl Charge {
         mut visit: Option<Visit>,
     ) -> Result<(), Refusal> {
         if let Some(reason) = self.barred {
+            if let Some(plan) = self.account.quota.plan {
+                table.note(self.account.client, plan, now);
+            }
             self.account.refusal = Some(Refusal::for_good(reason));
             return Err(Refusal::for_good(reason));
         }
@@ -133,7 +136,7 @@ impl Charge {
         let own = &mut self.account;
         room &= match visit.take_if(|(visited, _)| room && *visited == own.client) {
             Some((_, visit)) => ask(own, cost, table, now, Some(visit)),
-            None if own.quota.is_empty() => true,
+            None if own.quota.is_empty() && own.quota.plan.is_none() => true,
             None => ask(own, cost, table, now, room.then_some(&mut |_| {})),
         };
         if room {

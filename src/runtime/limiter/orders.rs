@@ -16,8 +16,12 @@ impl Limiter {
         if self.orders.follow(&self.store, &desk) || now >= self.blocks_change {
             let blocks = || self.orders.in_force(Order::BLOCK, now);
             self.blocks_change = blocks().map(|it| it.until).fold(Seconds::INFINITY, Seconds::min);
-            let client = |it: &Order| (it.subject.client, it.subject.client ^ it.digest);
-            self.classifier.block(&mut blocks().map(client));
+            let clients = |it: &Order| {
+                let client = it.subject.client;
+                let veiled = if it.amount > 0.0 { !client } else { client };
+                [client, veiled].map(|id| (id, client ^ it.digest))
+            };
+            self.classifier.block(&mut blocks().flat_map(clients));
         }
         desk.jobs.iter().any(|job| job.taken == 0)
     }

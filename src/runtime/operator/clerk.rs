@@ -1,6 +1,6 @@
 //! A filter's part: it carries out one command, with the config at hand.
 
-use super::{Answer, ClientReport, LimitReport, PROBE, SHOW, SOURCES, json, tray};
+use super::{Answer, ClientReport, LimitReport, NEIGHBOURS, PROBE, SHOW, SOURCES, json, tray};
 use crate::admit::orders::{self, Desk, Job, MAX_ORDERS, Order, Orders, Subject};
 use crate::admit::quota::{Client, Table};
 use crate::admit::terms::{Classifier, Standing};
@@ -53,6 +53,10 @@ impl Clerk<'_> {
             };
             return self.enter(&[order], &what);
         }
+        if kind == NEIGHBOURS {
+            answer.neighbours = self.table.clients_in(order.digest);
+            return Ok(());
+        }
         for source in classifier.config.key_sources() {
             answer.sources.push([source.label(), spelling(source)]);
         }
@@ -66,7 +70,8 @@ impl Clerk<'_> {
         }
         let mut standings = classifier.standings(client, source, self.now);
         self.table.update(self.now, client, |slot| {
-            answer.client = report(&order, &mut standings, self.orders, slot);
+            let plan = classifier.plan_names.as_ref().map_or(Some(None), |names| names.read(slot));
+            answer.client = report(&order, &mut standings, plan, self.orders, slot);
             Err::<(), ()>(())
         });
         answer.client.has_override = classifier.has_override(client);
@@ -186,10 +191,11 @@ fn for_buckets(order: &Order, standings: &[Standing]) -> Result<Vec<Order>, Stri
     }
 }
 
-/// Describes the client on the plan whose rates its buckets were last charged at.
+/// Describes the client on its `plan` or, if that is not known, on the one that its buckets fit best.
 fn report(
     order: &Order,
     standings: &mut [Standing],
+    plan: Option<Option<&str>>,
     orders: &Orders,
     client: &mut Client,
 ) -> ClientReport {
@@ -200,14 +206,13 @@ fn report(
     let best = standings.iter().map(fit).max().unwrap_or(0);
     let mut report =
         ClientReport { seen: best > 0 || client.idle_for > Seconds::ZERO, ..Default::default() };
-    let mut chosen = None;
-    for standing in standings.iter_mut().filter(|standing| fit(standing) == best) {
-        report.plans.push(standing.plan.unwrap_or_default().into());
-        chosen = chosen.or(Some(standing));
-    }
-    let Some(Standing { terms, accounts, .. }) = chosen else {
+    let is_shown =
+        |it: &&mut Standing| plan.map_or_else(|| fit(it) == best, |plan| it.plan == plan);
+    let Some(Standing { plan: shown, terms, accounts }) = standings.iter_mut().find(is_shown)
+    else {
         return report;
     };
+    (report.plan, report.plan_is_known) = (shown.unwrap_or_default().into(), plan.is_some());
     report.blocked_by_config = terms.blocks();
     report.weight = terms.weight.unwrap_or(1.0);
     report.priority = format!("{:?}", terms.priority.unwrap_or_default());

@@ -24,6 +24,7 @@ const TRAYS: u32 = 32;
 /// The kinds of job that are no order.
 const SOURCES: u32 = 0;
 const SHOW: u32 = u32::MAX;
+const NEIGHBOURS: u32 = u32::MAX - 1;
 
 /// An HTTP status and its body.
 type Response = (u16, Vec<u8>);
@@ -57,6 +58,7 @@ pub fn respond(host: &Rc<dyn Host>, text: &[u8], authorization: &[u8], now: Seco
     let kind = match command.action.as_str() {
         "sources" => SOURCES,
         "show" => SHOW,
+        "neighbours" => NEIGHBOURS,
         _ if token.is_empty() => {
             return refuse(403, "the listener is read-only: its VM has no TIDEGATE_ADMIN_TOKEN");
         }

@@ -17,10 +17,11 @@ pub const PROBE: &[u8] = b"tidegate probe";
 pub struct Command {
     /// Random, so that a command that is sent again is carried out once.
     pub id: u64,
-    /// `sources`, `digest_key`, `show`, `reset`, `block`, `grant` or `ceiling`.
+    /// `sources`, `digest_key`, `neighbours`, `show`, `reset`, `block`, `grant` or `ceiling`.
     pub action: String,
     pub limiter: String,
     pub source: String,
+    /// For `neighbours`, the number of a set of the client table.
     pub digest: u64,
     /// A limit's name as in the `RateLimit` header, or empty.
     pub limit: String,
@@ -38,6 +39,8 @@ pub struct Answer {
     pub probe: u64,
     /// What the listener's VM digests keys with.
     pub digest_key: Option<[u64; 2]>,
+    /// The clients in the set that was asked for.
+    pub neighbours: Vec<u64>,
     /// As it was before the command.
     pub client: ClientReport,
 }
@@ -46,8 +49,10 @@ pub struct Answer {
 pub struct ClientReport {
     /// Whether the client table holds it.
     pub seen: bool,
-    /// The plans that fit its buckets. An empty name stands for no plan.
-    pub plans: Vec<String>,
+    /// The plan whose terms these are. An empty name stands for no plan.
+    pub plan: String,
+    /// Whether its last request named that plan. If not, the plan only fits its buckets best.
+    pub plan_is_known: bool,
     pub has_override: bool,
     pub blocked_by_config: bool,
     pub weight: f64,

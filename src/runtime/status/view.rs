@@ -45,7 +45,7 @@ pub struct OrderStatus {
     pub source: String,
     pub digest: String,
     pub limit: String,
-    /// A grant's tokens, or the cap's rate.
+    /// A grant's tokens, or the cap's rate. A block has 1 if its key may itself be a digest.
     pub amount: f64,
     pub ends_in: f64,
 }

@@ -110,7 +110,11 @@ const limiter = (it) => {
     table(
       "Orders in force",
       ["Order", "Client", "Ends in"],
-      it.orders.map((o) => [`${o.kind} ${o.amount || ""} ${o.limit}`, o.digest, time(o.ends_in)]),
+      it.orders.map((o) => [
+        o.kind === "block" ? o.kind : `${o.kind} ${o.amount} ${o.limit}`,
+        o.digest,
+        time(o.ends_in),
+      ]),
     ),
     ...it.upstreams.flatMap(upstream),
     make("div", [
