@@ -1,4 +1,4 @@
-# The lab: see docs/demo.md. ARGS passes options on, as in `make scoreboard ARGS="--scenario spike"`.
+# The lab: see load/README.md. ARGS passes options on, as in `make scoreboard ARGS="--scenario spike"`.
 LAB := target/release/lab
 K6_SCRIPTS ?= $(addprefix load/,baseline.js noisy-neighbour.js spike.js degradation.js recovery.js)
 

@@ -1,4 +1,4 @@
-# docs/operations.md says what to do about each. The labels come from stats_tags in envoy/envoy.yaml.
+# docs/observability.md says what to do about each. The labels come from stats_tags in envoy/envoy.yaml.
 # A removed limiter leaves its gauges behind, so alerts on them also ask for its heartbeat.
 groups:
 - name: tidegate

@@ -1,5 +1,5 @@
 //! Does to the shipped manifests what a control plane would, and runs the result in a real Envoy.
-//! docs/istio.md and docs/envoy-gateway.md name the source that each step follows.
+//! tests/istio/README.md names the source that each step follows.
 
 mod callers;
 pub mod envoy_gateway;
