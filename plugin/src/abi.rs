@@ -14,6 +14,7 @@ pub enum HeaderMap {
 
 #[derive(Clone, Copy)]
 pub enum Buffer {
+    RequestBody = 0,
     ResponseBody = 1,
     CallResponse = 4,
     PluginConfig = 7,
@@ -111,8 +112,8 @@ pub fn headers(map: HeaderMap) -> Vec<u8> {
         .unwrap_or_default()
 }
 
-pub fn set_response_header(name: &str, value: &str) {
-    let map = HeaderMap::Response as u32;
+pub fn set_header(map: HeaderMap, name: &str, value: &str) {
+    let map = map as u32;
     unsafe {
         proxy_replace_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len())
     };

@@ -7,7 +7,6 @@ use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::Action as Next;
 use std::cell::RefCell;
 use std::rc::Rc;
-use tidegate::measure::last_frame::TAIL_BYTES;
 use tidegate::request::Headers;
 use tidegate::runtime::limiter::{Action, Ruling};
 
@@ -56,12 +55,19 @@ impl HttpContext for Limited {
             abi::now(),
         );
         running.ticker.set(running.filter.tick_period());
+        if let Some((name, value)) = running.filter.limiter.request_header(self.id) {
+            abi::set_header(HeaderMap::Request, name, value);
+        }
         if apply(action) { Next::Continue } else { Next::Pause }
     }
 
-    fn on_http_request_body(&mut self, _: usize, complete: bool) -> Next {
+    fn on_http_request_body(&mut self, size: usize, complete: bool) -> Next {
+        let limiter = &mut self.running.borrow_mut().filter.limiter;
+        if limiter.reads_upload(self.id) {
+            limiter.upload(self.id, &abi::buffer(Buffer::RequestBody, size));
+        }
         if complete {
-            self.running.borrow_mut().filter.limiter.uploaded(self.id, abi::now());
+            limiter.uploaded(self.id, abi::now());
         }
         Next::Continue
     }
@@ -77,7 +83,7 @@ impl HttpContext for Limited {
             for (name, value) in
                 limiter.response(self.id, Headers(&header_map::decode(&map)), complete, abi::now())
             {
-                abi::set_response_header(name, &value);
+                abi::set_header(HeaderMap::Response, name, &value);
             }
         }
         Next::Continue
@@ -85,12 +91,10 @@ impl HttpContext for Limited {
 
     fn on_http_response_body(&mut self, size: usize, complete: bool) -> Next {
         let limiter = &mut self.running.borrow_mut().filter.limiter;
-        if limiter.reads_body(self.id) {
-            let tail =
-                abi::buffer_part(Buffer::ResponseBody, size.saturating_sub(TAIL_BYTES)..size);
-            limiter.body(self.id, &tail, complete, abi::now());
-        } else if complete && limiter.follows(self.id) {
-            limiter.body(self.id, &[], complete, abi::now());
+        let wanted = size - limiter.wanted(self.id, size)..size;
+        limiter.body(self.id, &abi::buffer_part(Buffer::ResponseBody, wanted), size);
+        if complete && limiter.follows(self.id) {
+            limiter.trailers(self.id, Headers(&[]), abi::now());
         }
         Next::Continue
     }

@@ -2,7 +2,7 @@
 
 use super::client::section_with_quota;
 use super::read::{Field, Items, Scalar, Unfit};
-use super::{Config, KeySource, Map, Match, Override, Plan, Terms};
+use super::{Config, Cost, KeySource, Map, Match, Metering, Override, Plan, Terms};
 
 section_with_quota! {
     /// A quota that applies on top of the client's or its rule's, in buckets of its own.
@@ -15,8 +15,8 @@ section_with_quota! {
         pub key: LimitKey,
         /// Other terms by plan name, without `weight` or `priority`.
         pub plans: Map<Plan>,
-        /// Tokens that one request takes from this limit. Default: its rule's `cost`, or 1.
-        pub cost: Option<u32>,
+        /// Tokens that one request takes from this limit, or how its response tells. Default: its rule's `cost`, or 1.
+        pub cost: Option<Cost>,
         /// Count what this limit would refuse, and do not enforce it.
         pub shadow: bool,
     }
@@ -78,6 +78,15 @@ impl schemars::JsonSchema for LimitKey {
 }
 
 impl Limit {
+    /// Set if what a request costs is known only from its response.
+    pub fn metering(&self) -> Option<&Metering> {
+        self.cost.as_ref().and_then(Cost::metering)
+    }
+
+    pub fn fixed_cost(&self) -> Option<u32> {
+        self.cost.as_ref().and_then(Cost::fixed)
+    }
+
     /// Empty if everyone shares one bucket.
     pub fn sources<'a>(&'a self, config: &'a Config) -> &'a [KeySource] {
         match &self.key {

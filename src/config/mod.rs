@@ -82,6 +82,7 @@ macro_rules! choice {
 
 mod ceiling;
 mod client;
+mod cost;
 mod error;
 mod fleet;
 mod limit;
@@ -98,6 +99,7 @@ mod values;
 
 pub use ceiling::*;
 pub use client::*;
+pub use cost::*;
 pub use error::ConfigError;
 pub use fleet::*;
 pub use limit::*;

@@ -13,9 +13,12 @@
 //! that workers have yet to report, so it is read, and serves as a floor only `LAG` later.
 //!
 //! A window's count is a bucket that is never repaid, and an account holds one period of it.
+//!
+//! A metered bucket's debt can fall, as estimates are given back, so no copy of it is a lower
+//! bound. While Redis is trusted it has the last word, and the local meter is lowered to it too.
 
 use super::outbox::Spend;
-use crate::admit::quota::{Debt, Reset, Table, markup_scope, overdraft};
+use crate::admit::quota::{Debt, Reset, Table, charged_lately, markup_scope, overdraft};
 use crate::units::{Seconds, TokenRate, Tokens, seconds, tokens};
 use bytemuck::{Pod, Zeroable};
 
@@ -61,6 +64,17 @@ pub struct Answer {
     rate: TokenRate,
     /// Above zero if the debt was cut to smaller terms.
     set_aside: Tokens,
+}
+
+/// How a bucket's debt is kept in step.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Keeping {
+    /// Its charges are final.
+    Fixed,
+    /// It is metered, and Redis has the last word.
+    Followed,
+    /// It is metered, but Redis may lack some of the debt.
+    Restored,
 }
 
 /// Which queue the account waits in.
@@ -206,14 +220,17 @@ impl Account {
         }
     }
 
+    /// Whether an outage has outlasted the bucket.
+    pub fn knows_only_guesses(&self, now: Seconds) -> bool {
+        self.unsent.guessed > Tokens::ZERO
+            && now - self.guessing_since + QUICK >= self.refill_time()
+    }
+
     /// Takes what is unsent, for a batch.
     pub fn take(&mut self, now: Seconds) -> Spend {
-        // Once an outage has outlasted the bucket, the guess is all there is to know. Starting
-        // Redis from it keeps a throttled client from getting a new burst. For any other client
-        // it may be only the chance of how requests were spread, and stays with this replica.
-        if self.unsent.guessed > Tokens::ZERO
-            && now - self.guessing_since + QUICK >= self.refill_time()
-        {
+        // Starting Redis from the guess keeps a throttled client from getting a new burst. For any
+        // other it may be only the chance of how requests were spread, and stays with this replica.
+        if self.knows_only_guesses(now) {
             if self.unsent.owed >= self.unsent.burst - tokens(1.0) {
                 (self.known, self.known_at) = (self.unsent.burst, self.touched + LAG);
             }
@@ -231,7 +248,7 @@ impl Account {
     }
 
     /// The line for `taken`, as of now: a batch may be sent long after it was made.
-    pub fn line(&self, taken: &Spend, unix_time: Seconds, now: Seconds) -> Line {
+    pub fn line(&self, taken: &Spend, keeping: Keeping, unix_time: Seconds, now: Seconds) -> Line {
         // Aged by a further LAG, so that the time on the wire cannot ratchet the debt up.
         let known = self.known(now) - self.rate() * LAG;
         // Spending that is reported late was repaid meanwhile, unless the bucket was in debt anyway.
@@ -246,12 +263,16 @@ impl Account {
             most: match Reset::in_rate(taken.rate) {
                 Some(reset) => tokens(reset.left(unix_time).0),
                 None if has_terms => {
-                    taken.burst + overdraft(TokenRate::new(taken.rate.into()), taken.burst)
+                    let rate = TokenRate::new(taken.rate.into());
+                    taken.burst + overdraft(rate, taken.burst, keeping != Keeping::Fixed)
                 }
                 None => Tokens::ZERO,
             },
-            spent: (taken.spent - repaid).max(Tokens::ZERO),
-            known: if known > Tokens::ZERO && taken.ends_after(self.unsent.rate) == 0 {
+            spent: (taken.spent - repaid).max(taken.spent.min(Tokens::ZERO)),
+            known: if known > Tokens::ZERO
+                && keeping != Keeping::Followed
+                && taken.ends_after(self.unsent.rate) == 0
+            {
                 known
             } else {
                 -Tokens::INFINITY
@@ -259,24 +280,30 @@ impl Account {
         }
     }
 
-    /// Takes Redis's answer to the line for `taken`, which was sent at `sent`.
+    /// Takes Redis's answer to the line for `taken`, which was sent at `sent`. Says whether the
+    /// local meter is left above it, and should be compared again.
     pub fn settle(
         &mut self,
         taken: &Spend,
-        answer: &Answer,
+        mut answer: Answer,
+        keeping: Keeping,
         table: &mut Table,
         sent: Seconds,
         now: Seconds,
-    ) {
+    ) -> bool {
+        let follows = keeping == Keeping::Followed;
+        if follows && answer.owed == -Tokens::INFINITY {
+            answer.owed = Tokens::ZERO;
+        }
         if !(answer.owed.is_finite() && answer.rate > TokenRate::ZERO) {
             self.check(self.unsent.spent, now);
-            return;
+            return false;
         }
         let answered = answer.rate.0 as f32;
         match self.unsent.ends_after(answered) {
             0 => {}
             ..0 => self.begin_period(answered),
-            _ => return,
+            _ => return false,
         }
         let guessed = if taken.ends_after(answered) == 0 { taken.guessed } else { Tokens::ZERO };
         if !self.has_terms() {
@@ -299,8 +326,12 @@ impl Account {
         };
         let too_high = self.local_owed(now) > most;
         self.unsent.owed = self.unsent.owed.min(most);
-        self.check(fleet_owed, now);
-        if fleet_owed > self.local_owed(now) || guessed > Tokens::ZERO || too_high {
+        match follows {
+            true => (self.floor, self.checks_left) = (Tokens::ZERO, 0),
+            false => self.check(fleet_owed, now),
+        }
+        let mut ahead = false;
+        if follows || fleet_owed > self.local_owed(now) || guessed > Tokens::ZERO || too_high {
             let rate = TokenRate::new(rate.into());
             table.edit(now, client, |client| {
                 let stored = client.rate(scope).unwrap_or(rate);
@@ -310,9 +341,13 @@ impl Account {
                     ..0 => return,
                     _ => Tokens::ZERO,
                 };
-                client.set_owed(scope, rate, certain.min(most).max(fleet_owed));
+                let followed = fleet_owed.max(Tokens::ZERO) + charged_lately(client, scope);
+                let owed = certain.min(if follows { most.min(followed) } else { most });
+                ahead = follows && owed > fleet_owed.max(Tokens::ZERO);
+                client.set_owed(scope, rate, owed.max(fleet_owed));
             });
         }
+        ahead
     }
 
     /// Sets a floor if Redis holds clearly less of a slow bucket's debt than the workers reported.

@@ -79,7 +79,7 @@ for index = 5, #KEYS do
   end
   local new_terms = most < math.huge and (rate ~= old_rate or burst ~= old_burst)
   local migrated = reset and not old_reset and rate ~= old_rate
-  local changed = spent > 0 or known > owed or owed > most or new_terms or migrated
+  local changed = spent ~= 0 or known > owed or owed > most or new_terms or migrated
   if rate > 0 and sequence > last and changed then
     -- Spending is reported late, so a bucket keeps `lag` seconds of credit for it.
     owed = math.max(owed, known, -rate * lag)
@@ -94,14 +94,16 @@ for index = 5, #KEYS do
     elseif grown then
       aside = 0
     end
-    owed = math.min(owed + spent, most)
+    -- Spending is negative where estimates were given back.
+    owed = math.max(math.min(owed + spent, most), -rate * lag)
     local lasts = math.ceil(math.min((left or math.max(owed / rate, aside / aside_rate)) + 2, 1e9))
-    local record = struct.pack('<ddddd', owed, usage + spent, rate, now, kept_burst)
+    local record = struct.pack('<ddddd', owed, math.max(usage + spent, 0), rate, now, kept_burst)
     local rest = aside > 0 and struct.pack('<dd', aside, aside_rate) or ''
     redis.call('SET', KEYS[index], record .. rest, 'EX', lasts)
-    -- Other replicas hear of a slow bucket as the last token of each quarter goes.
+    -- Other replicas hear of a slow bucket as the last token of each quarter goes, or comes back.
     local refill = left or burst / rate
-    if refill > quick and math.floor(4 * (owed + 1) / burst) > math.floor(4 * (before + 1) / burst) then
+    local quarters = math.floor(4 * (owed + 1) / burst) - math.floor(4 * (before + 1) / burst)
+    if refill > quick and (quarters > 0 or quarters < 0 and spent < 0) then
       micros = micros + 1
       redis.call('ZADD', KEYS[2], micros, id)
       listed_for = math.max(listed_for, lasts + math.ceil(math.min(refill, 1e9)))

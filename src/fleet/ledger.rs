@@ -4,7 +4,7 @@
 //! sender's last number, so a batch whose answer was lost is not counted twice. A gap in the
 //! numbers shows that Redis has lost data, and every debt in the client table is then sent to it.
 
-use super::account::{Account, Answer, LAG, MEMORY, QUICK, Turn};
+use super::account::{Account, Answer, Keeping, LAG, MEMORY, QUICK, Turn};
 use super::handover::Handover;
 use super::outbox::Spend;
 use super::wire::{Pipeline, Problem};
@@ -20,6 +20,8 @@ const BATCH: usize = 1_024;
 const ACCOUNTS: usize = 50_000;
 /// Half the time for which `buckets.lua` remembers a number.
 const RESEND_FOR: Seconds = seconds(1_800.0);
+/// Long enough for the last debts that are being given back to reach Redis.
+const DISTRUST_FOR: Seconds = seconds(5.0);
 /// The sets of the client table that one tick reads, while restoring.
 const SETS_PER_TICK: usize = 1_024;
 
@@ -50,6 +52,10 @@ pub struct Ledger {
     /// How far the list of debtors has been read.
     cursor: f64,
     restoring: Option<Walk>,
+    /// The scopes of the buckets whose charges are estimates.
+    pub metered: Vec<u32>,
+    /// Until then Redis may hold less than is owed.
+    distrusted_until: Seconds,
 }
 
 impl Ledger {
@@ -64,6 +70,16 @@ impl Ledger {
             last_batch: BatchId { sender, ..BatchId::zeroed() },
             cursor: 0.0,
             restoring: None,
+            metered: Vec::new(),
+            distrusted_until: Seconds::ZERO,
+        }
+    }
+
+    fn keeping(&self, scope: u32, now: Seconds) -> Keeping {
+        match self.metered.contains(&scope) {
+            false => Keeping::Fixed,
+            true if self.restoring.is_some() || now < self.distrusted_until => Keeping::Restored,
+            true => Keeping::Followed,
         }
     }
 
@@ -114,6 +130,7 @@ impl Ledger {
             };
             let Some(debts) = walk.next(table, now) else {
                 self.restoring = None;
+                self.distrusted_until = now + DISTRUST_FOR;
                 return;
             };
             for debt in
@@ -199,6 +216,9 @@ impl Ledger {
                 if let Some(account) =
                     self.accounts.get_mut(&bucket).filter(|account| account.turn != Turn::NONE)
                 {
+                    if account.knows_only_guesses(now) {
+                        self.distrusted_until = now + DISTRUST_FOR;
+                    }
                     spends.push(account.take(now));
                 }
             }
@@ -243,11 +263,12 @@ impl Ledger {
         keys.extend(self.order_keys());
         for taken in &spends {
             let Spend { client, scope, .. } = *taken;
+            let keeping = self.keeping(scope, now);
             let account = self
                 .accounts
                 .entry(taken.bucket())
                 .or_insert_with(|| Account::new(client, scope, now));
-            argument.extend_from_slice(bytes_of(&account.line(taken, unix_time, now)));
+            argument.extend_from_slice(bytes_of(&account.line(taken, keeping, unix_time, now)));
             keys.push(self.bucket_key(client, scope));
         }
         pipeline.eval(include_str!("buckets.lua"), &keys, &argument);
@@ -271,11 +292,13 @@ impl Ledger {
             self.restoring = Some(Walk::default());
         }
         for taken in batch.spends {
+            let keeping = self.keeping(taken.scope, now);
             if let (Some(answer), Some(account)) =
                 (take(&mut answers), self.accounts.get_mut(&taken.bucket()))
             {
-                account.settle(&taken, &answer, table, sent, now);
-                self.doubted.extend(account.has_floor().then_some((now + LAG, taken.bucket())));
+                let ahead = account.settle(&taken, answer, keeping, table, sent, now);
+                let again = ahead || account.has_floor();
+                self.doubted.extend(again.then_some((now + LAG, taken.bucket())));
             }
         }
         while let (Some(client), Some(scope)) = (take(&mut reply), take(&mut reply)) {

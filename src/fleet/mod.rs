@@ -86,13 +86,15 @@ impl Link {
         let kept = link.take();
         *link = config.fleet.as_ref().map(|fleet| {
             let table = Table::new(store, config).with_sizes(profile::sizes(store));
-            match kept {
+            let mut link = match kept {
                 Some(mut link) => {
                     (link.fleet, link.table) = (fleet.clone(), table);
                     link
                 }
                 None => Self::new(store, fleet, table),
-            }
+            };
+            link.ledger.metered = profile::metered(store);
+            link
         });
     }
 

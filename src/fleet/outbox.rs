@@ -1,8 +1,8 @@
 //! A worker's side of the fleet: it sums what each bucket spent, and hands that over on its tick.
 
-use super::profile;
+use super::profile::Profile;
 use super::view::View;
-use crate::admit::quota::{Reset, Sizes, Window};
+use crate::admit::quota::{Reset, Window};
 use crate::config::{Config, Fleet};
 use crate::request::digest::ClientId;
 use crate::store::{Key, Kind, Store, take};
@@ -27,7 +27,7 @@ pub struct Spend {
     pub burst: Tokens,
     /// The local debt after the last request.
     pub owed: Tokens,
-    /// Zero if every request was refused.
+    /// Zero if every request was refused, and less if estimates were given back.
     pub spent: Tokens,
     /// Tokens charged on top, for what the other replicas are taken to have admitted.
     pub guessed: Tokens,
@@ -83,7 +83,7 @@ pub struct Reporter {
     places: HashMap<u64, usize>,
     dropped: i64,
     /// Published on the first tick: the VM that Envoy configures only to test a config never ticks.
-    unpublished: Option<Sizes>,
+    unpublished: Option<Profile>,
 }
 
 impl Reporter {
@@ -97,7 +97,7 @@ impl Reporter {
             spends: Vec::new(),
             places: HashMap::new(),
             dropped: 0,
-            unpublished: Some(Sizes::new(config)),
+            unpublished: Some(Profile::new(config)),
         }
     }
 
@@ -108,7 +108,7 @@ impl Reporter {
 
     pub fn record(&mut self, client: ClientId, windows: &[Window], spent: Tokens, now: Seconds) {
         for window in windows {
-            let spent = spent.min(window.burst);
+            let spent = spent.min(window.most());
             let spend = Spend {
                 client,
                 scope: window.scope,
@@ -140,8 +140,8 @@ impl Reporter {
 
     /// Says whether anything is left to hand over.
     pub fn tick(&mut self) -> bool {
-        if let Some(sizes) = self.unpublished.take() {
-            profile::publish(&self.store, &sizes);
+        if let Some(profile) = self.unpublished.take() {
+            profile.publish(&self.store);
         }
         self.view = View::read(&self.store, &self.view_key);
         count_dropped(&self.store, std::mem::take(&mut self.dropped));

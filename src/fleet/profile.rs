@@ -1,18 +1,43 @@
 //! What the filter tells the controller, which sees only part of the config and may have no secret.
 
-use crate::admit::quota::Sizes;
+use crate::admit::quota::{Quota, Sizes, limit_scope};
+use crate::config::Config;
 use crate::request::digest::{SECRET_VARIABLE, Secret};
-use crate::store::{Kind, Record, Store};
+use crate::store::{Kind, Record, Store, take};
+use crate::units::Seconds;
 
 const SECRET_MARK: Kind = Kind::new("fleet_secret_mark");
+const METERED: Kind = Kind::new("fleet_metered");
 const SIZES: Kind = Kind::new("fleet_sizes");
 
-pub fn publish(store: &Store, sizes: &Sizes) {
-    let secret = Secret::new(&store.host.env(SECRET_VARIABLE).unwrap_or_default());
-    // A part of the digest is enough to compare, and says less about the secret.
-    let mark = (secret.digest(b"\0mark").0 as u32).max(1);
-    store.update(&store.key(&SECRET_MARK, b""), |record: &mut Record<u32>| record.head = mark);
-    store.write_bytes(&store.key(&SIZES, b""), &sizes.encode());
+pub struct Profile {
+    sizes: Sizes,
+    /// The scopes of the metered buckets.
+    metered: Vec<u32>,
+}
+
+impl Profile {
+    pub fn new(config: &Config) -> Self {
+        let mut metered = Vec::new();
+        for limit in config.limits.iter().filter(|limit| limit.metering().is_some()) {
+            for terms in limit.all_terms(config) {
+                let quota = Quota::buckets(&terms, limit_scope(&limit.name), Seconds::ZERO, true);
+                for window in quota.windows {
+                    metered.extend((!metered.contains(&window.scope)).then_some(window.scope));
+                }
+            }
+        }
+        Self { sizes: Sizes::new(config), metered }
+    }
+
+    pub fn publish(&self, store: &Store) {
+        let secret = Secret::new(&store.host.env(SECRET_VARIABLE).unwrap_or_default());
+        // A part of the digest is enough to compare, and says less about the secret.
+        let mark = (secret.digest(b"\0mark").0 as u32).max(1);
+        store.update(&store.key(&SECRET_MARK, b""), |record: &mut Record<u32>| record.head = mark);
+        store.write_bytes(&store.key(&SIZES, b""), &self.sizes.encode());
+        store.write_bytes(&store.key(&METERED, b""), bytemuck::cast_slice(&self.metered));
+    }
 }
 
 /// A number that proxies with one secret have in common. Zero if no filter has published one.
@@ -24,6 +49,13 @@ pub fn sizes(store: &Store) -> Sizes {
     Sizes::decode(&store.read_bytes(&store.key(&SIZES, b"")))
 }
 
+pub fn metered(store: &Store) -> Vec<u32> {
+    let bytes = store.read_bytes(&store.key(&METERED, b""));
+    let mut rest = bytes.as_slice();
+    std::iter::from_fn(|| take(&mut rest)).collect()
+}
+
 pub fn erase(store: &Store) {
+    store.erase(&store.key(&METERED, b""));
     store.erase(&store.key(&SIZES, b""));
 }

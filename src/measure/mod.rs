@@ -1,5 +1,6 @@
 //! What is seen of an upstream and of its clients.
 
+pub mod cost;
 pub mod endpoints;
 pub mod flights;
 pub mod heavy;

@@ -227,6 +227,17 @@ impl Proxy {
         })
     }
 
+    pub fn upload(&self, sent: &Sent, chunk: &[u8]) {
+        sent.root.filter.borrow_mut().limiter.upload(sent.id, chunk);
+    }
+
+    /// A chunk of the response's body.
+    pub fn body(&self, sent: &Sent, chunk: &[u8]) {
+        let limiter = &mut sent.root.filter.borrow_mut().limiter;
+        let wanted = &chunk[chunk.len() - limiter.wanted(sent.id, chunk.len())..];
+        limiter.body(sent.id, wanted, chunk.len());
+    }
+
     pub fn trailers(&self, sent: &Sent, fields: Fields) {
         with_headers(fields, |headers| {
             sent.root.filter.borrow_mut().limiter.trailers(sent.id, headers, self.time());

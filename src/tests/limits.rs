@@ -142,10 +142,14 @@ fn mistakes_are_refused_with_their_field() {
         config
     };
     let everyone = || limit(json!({"key": "everyone"}));
-    let unsupported = "limits[0].cost: invalid type: map, expected a whole number";
+    let cost = |cost| limit(json!({"cost": cost}));
     for (config, error) in [
-        (limit(json!({"cost": {"from": "llm_usage", "estimate": 500}})), unsupported),
-        (limit(json!({"cost": {"only_status": [401]}})), unsupported),
+        (cost(json!({"estimate": 5})), "limits[0].cost: needs `from` or `only_status`"),
+        (cost(json!({"from": "llm-usage"})), "limits[0].cost.from: unknown variant `llm-usage`"),
+        (cost(json!({"from": {}})), "limits[0].cost.from: must have exactly one"),
+        (cost(json!({"from": {"json_pointer": "a.b"}})), "limits[0].cost.from.json_pointer: must"),
+        (cost(json!({"from": "llm_usage", "estimate": 6})), "limits[0].cost.estimate: must be"),
+        (cost(json!({"only_status": []})), "limits[0].cost.only_status: must list"),
         (limit(json!({"cost": 6})), "limits[0].cost: must be from 0 to 5"),
         (limit(json!({"key": "all"})), "limits[0].key: invalid value"),
         (limit(json!({"key": []})), "limits[0].key: invalid length"),

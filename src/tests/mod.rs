@@ -2,6 +2,7 @@
 
 mod additions;
 mod configs;
+mod costs;
 mod fairness;
 #[cfg(not(target_arch = "wasm32"))]
 mod history;

@@ -4,6 +4,7 @@
 //! Tests marked `#[ignore]` are the long ones, which `make soak` runs.
 
 mod auto;
+mod costs;
 mod exactness;
 mod faults;
 mod hostile;
@@ -11,6 +12,7 @@ mod in_flight;
 mod keys;
 mod lease;
 mod limits;
+mod llm;
 mod mixed;
 mod operators;
 mod orders;

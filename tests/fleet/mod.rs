@@ -3,6 +3,7 @@
 mod access;
 mod ceilings;
 mod cluster;
+mod costs;
 mod envoys;
 mod limits;
 mod mixed;

@@ -3,6 +3,7 @@
 
 mod call;
 mod command;
+pub mod completions;
 pub mod fleet;
 mod flow;
 pub mod istio;

@@ -117,10 +117,47 @@ fn limit(limit: &Limit, config: &Config) -> String {
             Missing::Allow => "requests with no key pass".into(),
         });
     }
-    effects.extend(limit.cost.map(|cost| format!("a request counts as {cost}")));
+    effects.extend(limit.fixed_cost().map(|cost| format!("a request counts as {cost}")));
+    effects.extend(limit.metering().into_iter().flat_map(metering));
     effects.extend(limit.shadow.then(|| IN_SHADOW.into()));
     let (name, conditions) = (&limit.name, conditions(&limit.matches));
     format!("Limit `{name}` ({conditions}), on top of other quotas: {}.", effects.join("; "))
+}
+
+fn metering(cost: &Metering) -> impl Iterator<Item = String> {
+    let from = cost.from.as_ref().map(|from| match from {
+        CostSource::LlmUsage => "the tokens that the language model reports".into(),
+        CostSource::ResponseBytes => "the bytes of its response's body".into(),
+        CostSource::Place(CostPlace { header: Some(name), .. }) => {
+            format!("the number in the response header or trailer `{}`", name.to_ascii_lowercase())
+        }
+        CostSource::Place(CostPlace { json_pointer, .. }) => {
+            format!(
+                "the number at `{}` in the response",
+                json_pointer.as_deref().unwrap_or("").trim()
+            )
+        }
+    });
+    let estimate = cost.estimate.map(|estimate| estimate.to_string());
+    let reserves = match (&from, estimate) {
+        (Some(_), estimate) => format!(
+            "until then it reserves {}, or its client's usual cost once that is learned",
+            estimate.unwrap_or("1% of the smallest bucket".into())
+        ),
+        (None, Some(estimate)) => format!("until its response it reserves {estimate}"),
+        (None, None) => "until its response every request counts".into(),
+    };
+    let statuses = cost.only_status.as_ref().map(|statuses| {
+        let statuses = Vec::from_iter(statuses.iter().map(u16::to_string));
+        format!("a request counts only if its response is {}", statuses.join(" or "))
+    });
+    let parts = [
+        statuses,
+        from.map(|from| format!("a request is charged {from}")),
+        Some(reserves),
+        cost.max.map(|max| format!("no response is charged more than {max}")),
+    ];
+    parts.into_iter().flatten()
 }
 
 fn sources(sources: &[KeySource]) -> String {

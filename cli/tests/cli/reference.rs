@@ -90,6 +90,8 @@ fn kind(schema: &Value, types: &Value) -> (String, String) {
     let words = match name {
         "Rate" | "Duration" => name.to_lowercase(),
         "LimitKey" => format!("{}, or `everyone`", of(named)),
+        "Cost" => format!("integer, or {}", link("Metering")),
+        "CostSource" => format!("`llm_usage`, `response_bytes`, or {}", of(named)),
         "Strings" => "string or list".into(),
         _ if named.get("oneOf").is_some() => "choice".into(),
         _ if named.get("properties").is_some() => link(name),

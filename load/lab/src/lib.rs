@@ -19,6 +19,7 @@ pub mod config;
 pub mod driver;
 mod envoy;
 pub mod jwt;
+pub mod llm;
 mod port;
 mod server;
 pub mod shipped;

@@ -5,6 +5,7 @@ mod operator;
 mod reset;
 mod sizes;
 mod slot;
+mod tab;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -15,8 +16,9 @@ pub use operator::{Grant, Note};
 pub use reset::Reset;
 pub use sizes::Sizes;
 pub use slot::Client;
+pub use tab::Tab;
 pub use table::Table;
-pub use window::Window;
+pub use window::{Window, charged_lately};
 
 use crate::config::Terms;
 use crate::request::digest::fingerprint;
@@ -30,9 +32,19 @@ pub const EPOCH: Seconds = seconds(5.0);
 /// that is more, this much time's worth.
 const LONGEST_PAYBACK: Seconds = seconds(10.0);
 
-/// How far a fleet's bucket may be overdrawn.
-pub fn overdraft(rate: TokenRate, burst: Tokens) -> Tokens {
-    (burst - tokens(1.0)).max(rate * LONGEST_PAYBACK)
+/// A cost that comes to light later can overdraw a bucket too. That is paid back for up to this
+/// many refills, but within these times, so that one absurd cost does not lock a client out.
+const REFILLS_OWED: f64 = 9.0;
+const METERED_PAYBACK: (Seconds, Seconds) = (seconds(600.0), seconds(86_400.0));
+
+/// How far a bucket may be overdrawn, by a fleet or, if it is [`Window::metered`], by a response.
+pub fn overdraft(rate: TokenRate, burst: Tokens, metered: bool) -> Tokens {
+    let (shortest, longest) = METERED_PAYBACK;
+    let payback = match metered {
+        true => (burst.at(rate) * REFILLS_OWED).within(shortest, longest),
+        false => LONGEST_PAYBACK,
+    };
+    (burst - tokens(1.0)).max(rate * payback)
 }
 
 pub fn epoch(now: Seconds) -> u32 {
@@ -136,6 +148,11 @@ impl Quota {
         self.in_flight.iter_mut().for_each(|cap| cap.limit = u16::MAX);
     }
 
+    /// The size of the smallest bucket.
+    pub fn smallest(&self) -> Tokens {
+        self.windows.iter().map(|window| window.burst).fold(Tokens::INFINITY, Tokens::min)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.windows.is_empty() && self.in_flight.is_none()
     }
@@ -207,7 +224,7 @@ impl Quota {
         // What an earlier period was charged has gone with it.
         let windows =
             self.windows.iter_mut().zip(charged_at).filter(|(it, pace)| it.pace() == *pace);
-        windows.for_each(|(window, _)| window.add(client, -cost));
+        windows.for_each(|(window, _)| window.add(client, -cost, self.in_fleet));
         if let Some(cap) = &self.in_flight {
             cap.release(client);
         }
@@ -224,7 +241,7 @@ impl Quota {
     }
 
     fn add(&mut self, client: &mut Client, cost: Tokens) {
-        self.windows.iter_mut().for_each(|window| window.add(client, cost));
+        self.windows.iter_mut().for_each(|window| window.add(client, cost, self.in_fleet));
         self.plan.iter().for_each(|plan| plan.write(client));
     }
 }

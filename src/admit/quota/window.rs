@@ -7,6 +7,20 @@ use crate::units::{Seconds, TokenRate, Tokens, seconds, tokens};
 /// Absorbs rounding, so that a client who waits exactly as told is admitted.
 const ROUNDING: Tokens = tokens(1e-9);
 
+/// A worker's charge has reached the fleet's controller after this long.
+const HANDOVER: Seconds = seconds(0.125);
+
+/// Where a slot sums a metered bucket's charges in this span of [`HANDOVER`], and in the last.
+fn lately(bucket: u32, now: Seconds) -> [u32; 2] {
+    let span = (now / HANDOVER) as u32;
+    [span, span.wrapping_sub(1)].map(|span| scope(bucket, 7 << 48 | u64::from(span)))
+}
+
+/// At least what a metered bucket has been charged that the controller has yet to hear of.
+pub fn charged_lately(client: &Client, bucket: u32) -> Tokens {
+    tokens(lately(bucket, client.now).into_iter().filter_map(|scope| client.value(scope)).sum())
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
     pub scope: u32,
@@ -21,6 +35,8 @@ pub struct Window {
     pub markup: f64,
     /// Set if nothing is repaid, and `owed` is what was spent in the current period.
     pub cap: Option<Cap>,
+    /// Its charges are estimates, which responses raise or lower.
+    pub metered: bool,
 }
 
 /// A window's periods, and the one in which it was last read.
@@ -58,7 +74,7 @@ impl Window {
             length: rate_period,
             left: rate_period,
         });
-        Self { scope, rate, burst, period, owed: Tokens::ZERO, markup: 1.0, cap }
+        Self { scope, rate, burst, period, owed: Tokens::ZERO, markup: 1.0, cap, metered: false }
     }
 
     /// What is stored as its rate.
@@ -87,11 +103,23 @@ impl Window {
             .is_some_and(|rate| rate == self.rate || self.cap.is_some() && holds())
     }
 
-    /// A cost above its size takes all of it, and no more.
-    pub(super) fn add(&mut self, client: &mut Client, cost: Tokens) {
-        let cost = cost.within(-self.burst, self.burst);
-        self.owed = (self.owed + cost * self.markup).max(Tokens::ZERO);
+    /// The most that one request is charged. A fixed cost above its size takes all of it, and no more.
+    pub fn most(&self) -> Tokens {
+        match self.metered {
+            true => self.burst + overdraft(self.rate, self.burst, true),
+            false => self.burst,
+        }
+    }
+
+    pub(super) fn add(&mut self, client: &mut Client, cost: Tokens, in_fleet: bool) {
+        let most = self.most();
+        let cost = cost.within(-most, most) * self.markup;
+        self.owed = (self.owed + cost).max(Tokens::ZERO);
         client.set_owed(self.scope, self.pace(), self.owed);
+        if self.metered && in_fleet && cost > Tokens::ZERO {
+            let [scope, _] = lately(self.scope, client.now);
+            client.set_value(scope, client.value(scope).unwrap_or(0.0) + cost.0, HANDOVER * 2.0);
+        }
     }
 
     /// Reads what is owed, and says whether it must be stored anew.
@@ -136,8 +164,8 @@ impl Window {
         let grown = last_cut.is_some_and(|burst| self.burst > tokens(burst));
         let owed = if grown { own.max(set_aside) } else { own };
 
-        let overdraft = match in_fleet && stored_rate == self.rate && !grown {
-            true => overdraft(self.rate, self.burst).max(tokens(self.markup)),
+        let overdraft = match (in_fleet || self.metered) && stored_rate == self.rate && !grown {
+            true => overdraft(self.rate, self.burst, self.metered).max(tokens(self.markup)),
             false => Tokens::ZERO,
         };
         self.owed = owed.min(self.burst + overdraft);

@@ -11,11 +11,15 @@ use crate::request::{Caller, Request};
 use crate::units::{Seconds, Tokens, tokens};
 use std::rc::Rc;
 
+/// With no `estimate`, a request reserves this part of the smallest bucket.
+const DEFAULT_ESTIMATE: f64 = 0.01;
+
 pub struct CompiledLimit {
     /// Empty if everyone shares one bucket.
     pub sources: Vec<Source>,
     pub clients: Clients,
     scope: u32,
+    metered: bool,
     /// Whose slot holds the bucket of the requests with no key. Each limit has its own, so that
     /// workers that charge different limits do not race.
     shared: ClientId,
@@ -27,6 +31,7 @@ impl CompiledLimit {
             sources: Source::list(limit.sources(config)),
             clients: Clients::new(config.clone(), Some(index), secret),
             scope: limit_scope(&limit.name),
+            metered: limit.metering().is_some(),
             shared: fingerprint(format!("everyone:{}", limit.name)),
         });
         limits.collect()
@@ -54,11 +59,10 @@ impl Classifier {
     }
 
     pub(super) fn limit_quota(&self, limit: &CompiledLimit, terms: Terms, now: Seconds) -> Quota {
-        Quota::buckets(&terms, limit.scope, self.since, self.config.fleet.is_some()).with_in_flight(
-            terms.max_in_flight,
-            limit.scope,
-            now,
-        )
+        let mut quota =
+            Quota::buckets(&terms, limit.scope, self.since, self.config.fleet.is_some());
+        quota.windows.iter_mut().for_each(|window| window.metered = limit.metered);
+        quota.with_in_flight(terms.max_in_flight, limit.scope, now)
     }
 
     fn stack(&self, treatment: &mut Treatment, request: &Request, index: usize, now: Seconds) {
@@ -92,12 +96,20 @@ impl Classifier {
                 treatment.bar(Reason::Blocked, owner);
             } else if named.charged && !is_free {
                 let mut quota = self.limit_quota(compiled, terms, now);
-                let mut cost = limit.cost.map(|cost| tokens(cost.into()));
+                let learns = limit.metering().is_some_and(|it| it.from.is_some());
+                let habits = learns.then_some(compiled.scope);
+                let configured = limit.fixed_cost().or(limit.metering().and_then(|it| it.estimate));
+                let mut cost = configured.map(|cost| tokens(cost.into()));
+                if learns {
+                    let estimate = cost.unwrap_or(quota.smallest() * DEFAULT_ESTIMATE);
+                    cost = Some(tokens(estimate.0.ceil().max(1.0)).min(quota.smallest()));
+                }
                 if treatment.redirected {
                     cost = Some(Tokens::ZERO);
                     quota.lift_cap();
                 }
-                treatment.add(Account { client: named.id, quota, owner, cost, refusal: None });
+                let client = named.id;
+                treatment.add(Account { client, quota, owner, cost, habits, refusal: None });
             }
         }
     }

@@ -52,6 +52,8 @@ pub struct Account {
     pub owner: Owner,
     /// Set if the request costs it something other than [`Treatment::cost`].
     pub cost: Option<Tokens>,
+    /// Set if `cost` gives way to what the client's requests usually cost: the scope of its habits.
+    pub habits: Option<u32>,
     /// Set if it had no room for the request.
     pub refusal: Option<Refusal>,
 }

@@ -41,7 +41,7 @@ pub fn rules(config: &Config) -> Checked {
         let own_quota = rule.terms().quota_field().is_some();
         let inherited = if own_quota { Terms::default() } else { config.client.terms() };
         terms(rule.terms(), inherited, &at)?;
-        affordable(rule.cost, rule.terms().over(inherited), &at)
+        affordable(rule.cost, rule.terms().over(inherited), &at, "cost")
     })
 }
 
@@ -65,15 +65,42 @@ pub fn limits(config: &Config) -> Checked {
         plans(&limit.plans, Some(limit), config, &format!("{at}.plans"))?;
         let has_quota = limit.all_terms(config).any(|terms| terms.quota_field().is_some());
         require(has_quota, &at, "", "needs `rate`, `windows` or `max_in_flight`")?;
-        affordable(limit.cost, limit.terms(), &at)
+        affordable(limit.fixed_cost(), limit.terms(), &at, "cost")?;
+        limit.metering().map_or(Ok(()), |cost| metering(cost, limit, config, &at))
     })
 }
 
-fn affordable(cost: Option<u32>, quota: Terms, at: &str) -> Checked {
+fn metering(cost: &Metering, limit: &Limit, config: &Config, at: &str) -> Checked {
+    let has_buckets = limit.all_terms(config).any(|terms| terms.buckets().next().is_some());
+    require(has_buckets, at, "cost", "needs a `rate` or `windows` to be charged to")?;
+    let told = cost.from.is_some() || cost.only_status.is_some();
+    require(told, at, "cost", "needs `from` or `only_status`")?;
+    let at = &format!("{at}.cost");
+    if let Some(statuses) = &cost.only_status {
+        let valid = !statuses.is_empty() && statuses.iter().all(|it| (100..600).contains(it));
+        require(valid, at, "only_status", "must list statuses from 100 to 599")?;
+    }
+    if let Some(CostSource::Place(CostPlace { header, json_pointer })) = &cost.from {
+        let message = "must have exactly one of `header`, `json_pointer`";
+        require(header.is_some() != json_pointer.is_some(), at, "from", message)?;
+        header.iter().try_for_each(|text| header_name(text, at, "from.header"))?;
+        let valid = json_pointer.iter().all(|text| pointer(text).is_some());
+        let message = "must be like `/usage/units`: at most 16 names of at most 100 bytes";
+        require(valid, at, "from.json_pointer", message)?;
+    }
+    within(cost.max.map(|max| max as f64), 1.0, MAX_BURST as f64, at, "max")?;
+    let above = cost.estimate.zip(cost.max).is_some_and(|(it, max)| u64::from(it) > max);
+    require(!above, at, "estimate", "must not be above `max`")?;
+    affordable(cost.estimate, limit.terms(), at, "estimate")
+}
+
+fn affordable(cost: Option<u32>, quota: Terms, at: &str, field: &str) -> Checked {
     let bursts = quota.buckets().map(|(_, burst)| burst.0);
-    let most = bursts.filter(|burst| *burst > 0.0).fold(1e6, f64::min);
+    // A response's bytes can be far more than any fixed cost.
+    let largest = if field == "cost" { 1e6 } else { u32::MAX.into() };
+    let most = bursts.filter(|burst| *burst > 0.0).fold(largest, f64::min);
     let message = format!("must be from 0 to {most}, the smallest burst it is charged to");
-    require(cost.is_none_or(|cost| f64::from(cost) <= most), at, "cost", &message)
+    require(cost.is_none_or(|cost| f64::from(cost) <= most), at, field, &message)
 }
 
 fn conditions(matches: &Match, at: &str) -> Checked {

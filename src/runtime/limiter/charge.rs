@@ -1,5 +1,6 @@
 //! What one request takes from the quotas that it is held to.
 
+use crate::admit::cost::Habits;
 use crate::admit::decision::{Owner, Reason};
 use crate::admit::quota::{Client, Exceeded, InFlightCap, Table};
 use crate::admit::reply::Refusal;
@@ -52,9 +53,15 @@ fn ask(
     now: Seconds,
     mut charged: Option<&mut dyn FnMut(&mut Client)>,
 ) -> bool {
-    let (quota, cost) = (&mut account.quota, account.cost.unwrap_or(cost));
+    let (quota, mut cost) = (&mut account.quota, account.cost.unwrap_or(cost));
+    // What follows an internal redirect reserves nothing.
+    let habits = account.habits.filter(|_| cost > Tokens::ZERO);
     // The outer result says whether the slot is stored.
     let answer = table.update(now, account.client, |client| {
+        if let Some(usual) = habits.and_then(|scope| Habits::read(client, scope).usual_cost()) {
+            cost = usual.min(quota.smallest());
+            account.cost = Some(cost);
+        }
         let answer = match &mut charged {
             Some(visit) => quota.charge(client, cost).map(|()| visit(client)),
             None => quota.check(client, cost),
@@ -109,6 +116,12 @@ impl Charge {
 
     fn all(&self) -> impl Iterator<Item = &Account> {
         [&self.account].into_iter().chain(&self.others)
+    }
+
+    /// The accounts that hold an estimate, for the response to settle.
+    pub fn estimated(&self) -> impl Iterator<Item = &Account> {
+        let is_metered = |account: &&Account| account.quota.windows.iter().any(|it| it.metered);
+        self.others.iter().filter(move |account| self.made && is_metered(account))
     }
 
     /// Charges every account, or none.

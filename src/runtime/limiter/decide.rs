@@ -142,6 +142,7 @@ impl Limiter {
         if let Some(refusal) = refused {
             self.undo(&mut stream, refusal, now);
         }
+        self.open_bill(&mut stream, headers);
         match (refused, entry) {
             (Some(refusal), _) if !shadow => self.reject(&stream, refusal),
             (_, Ok(entry)) if entry.verdict == Verdict::Wait => {
@@ -162,6 +163,7 @@ impl Limiter {
             stream.ticket = ticket;
             let action = if let Some(refusal) = refusal(verdict) {
                 self.undo(&mut stream, refusal, now);
+                self.bills.remove(&ticket.stream);
                 self.heavy_clients.count_rejection(ticket.applicant.client);
                 self.heavy_endpoints.count_rejection(ticket.profile.endpoint.into());
                 self.reject(&stream, refusal)
@@ -184,13 +186,14 @@ impl Limiter {
             stream.billed = if queue == CEILING { Seconds::ZERO } else { ticket.profile.usual };
         }
         stream.charge.report(self.fleet.as_mut(), None, now);
+        self.start_bill(&mut stream);
         stream.charge.uncover(true);
         stream.stage = Stage::Sent;
         let action = match stream.redirected {
             true => Action::Continue(stream.ruling),
             false => self.proceed(stream.owner, stream.ruling),
         };
-        self.streams.insert(ticket.stream, stream);
+        self.streams.insert(stream.ticket.stream, stream);
         action
     }
 

@@ -3,6 +3,7 @@
 use super::{HeaderList, Limiter, Stage, StreamId, shares};
 use crate::admit::reply::quota_headers;
 use crate::config::Dialect;
+use crate::measure::last_frame::TAIL_BYTES;
 use crate::measure::outcome::{self, Outcome};
 use crate::request::Headers;
 use crate::units::Seconds;
@@ -10,7 +11,7 @@ use crate::units::Seconds;
 impl Limiter {
     /// Whether what else happens to the request is of any interest.
     pub fn follows(&self, id: StreamId) -> bool {
-        self.streams.contains_key(&id)
+        self.streams.contains_key(&id) || self.bills.contains_key(&id)
     }
 
     /// The request's body has ended, so the upstream's time begins.
@@ -35,13 +36,17 @@ impl Limiter {
             return Vec::new();
         };
         stream.stage = Stage::Responding;
+        let outcome = outcome::of_headers(headers, stream.protocol, &*self.store.host);
+        self.bill_response(id, headers, outcome, complete, now);
+        let Some(stream) = self.streams.get(&id) else {
+            return Vec::new();
+        };
         let config = &self.classifier.config;
         // A quota that is not enforced is not advertised.
         let dialect = if config.shadow { Dialect::None } else { config.response.dialect };
         let told = stream.charge.with_policies(&self.classifier, |policies| {
             quota_headers::for_response(dialect, policies, headers)
         });
-        let outcome = outcome::of_headers(headers, stream.protocol, &*self.store.host);
         // With its length known the body has been made, and what is left is the client's reading.
         let open_ended =
             || headers.get("content-length").is_none() && headers.get(":status") != Some(b"101");
@@ -58,23 +63,36 @@ impl Limiter {
     }
 
     /// Whether the response's body will say how the call went.
-    pub fn reads_body(&self, id: StreamId) -> bool {
+    fn reads_tail(&self, id: StreamId) -> bool {
         let stream = self.streams.get(&id).filter(|stream| stream.stage == Stage::Responding);
         stream.is_some_and(|stream| stream.protocol.last_frame().is_some())
     }
 
-    /// Takes a chunk of a body that it reads, or that chunk's end.
-    pub fn body(&mut self, id: StreamId, chunk: &[u8], complete: bool, now: Seconds) {
-        self.streams.get_mut(&id).into_iter().for_each(|stream| stream.tail.push(chunk));
-        if complete {
-            self.trailers(id, Headers(&[]), now);
+    /// How many bytes it needs to see, from the end of a response's chunk of this size.
+    pub fn wanted(&self, id: StreamId, size: usize) -> usize {
+        match self.bills.get(&id) {
+            Some(bill) if bill.evidence.reads_response() => size,
+            _ if self.reads_tail(id) => size.min(TAIL_BYTES),
+            _ => 0,
         }
     }
 
+    /// Takes the [wanted](Self::wanted) bytes of each chunk, even if they are none.
+    pub fn body(&mut self, id: StreamId, wanted: &[u8], size: usize) {
+        if let Some(bill) = self.bills.get_mut(&id) {
+            bill.evidence.response_chunk(wanted, size);
+        }
+        if !wanted.is_empty() && self.reads_tail(id) {
+            self.streams.get_mut(&id).into_iter().for_each(|stream| stream.tail.push(wanted));
+        }
+    }
+
+    /// The response has ended: with these trailers, or with its body and none.
     pub fn trailers(&mut self, id: StreamId, trailers: Headers, now: Seconds) {
         let in_body = || self.streams.get(&id).and_then(|it| it.tail.outcome(it.protocol));
-        let outcome = outcome::of_grpc_status(trailers).or_else(in_body);
-        self.finish(id, outcome.unwrap_or(Outcome::Served), now);
+        let outcome = outcome::of_grpc_status(trailers).or_else(in_body).unwrap_or(Outcome::Served);
+        self.bill_end(id, trailers, outcome, now);
+        self.finish(id, outcome, now);
     }
 
     /// The upstream is done with the request.
@@ -102,6 +120,7 @@ impl Limiter {
 
     /// The request is over, however it ended.
     pub fn end(&mut self, id: StreamId, now: Seconds) {
+        self.bill_cut(id, now);
         match self.streams.get(&id).map(|stream| (stream.stage, stream.protocol.ends_with_status()))
         {
             Some((Stage::Sent, _)) => {

@@ -1,5 +1,6 @@
 //! One worker's limiter: it follows each request from its headers to its end.
 
+mod bills;
 mod charge;
 mod decide;
 mod follow;
@@ -27,6 +28,7 @@ use crate::request::digest::Secret;
 use crate::store::Store;
 use crate::telemetry::Fault;
 use crate::units::{Seconds, seconds};
+use bills::Bills;
 use charge::Charge;
 use gates::Gates;
 use hashbrown::HashMap;
@@ -91,6 +93,7 @@ pub struct Limiter {
     endpoints: Endpoints,
     fleet: Option<Reporter>,
     streams: HashMap<StreamId, Stream>,
+    bills: Bills,
     counters: Counters,
     heavy_clients: Sketch,
     heavy_endpoints: Sketch,
@@ -115,6 +118,7 @@ impl Limiter {
             fleet: config.fleet.as_ref().map(|fleet| Reporter::new(store, &config, fleet)),
             classifier: Classifier::new(config, secret, now),
             streams: HashMap::new(),
+            bills: Bills::new(),
             counters: Counters::default(),
             heavy_clients: Sketch::new(&heavy::CLIENTS),
             heavy_endpoints: Sketch::new(&heavy::ENDPOINTS),
@@ -153,7 +157,8 @@ impl Limiter {
         self.endpoints.sweep(now);
         let busy = self.gates.tick(woken, now);
         self.bill_overdue(now);
-        busy | self.fleet.as_mut().is_some_and(Reporter::tick)
+        self.raise_bills(now);
+        busy | !self.bills.is_empty() | self.fleet.as_mut().is_some_and(Reporter::tick)
     }
 
     /// Hands back prepaid tokens and the last samples.
