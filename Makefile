@@ -37,7 +37,8 @@ dist/tidegate.wasm: target/$(WASM_TARGET)/module/tidegate_plugin.wasm plugin/exp
 	wasm-opt -Os --flatten --rereloop -Os --merge-similar-functions -Os --strip-producers $@.tmp -o $@.tmp
 	@mv $@.tmp $@
 
-test: test-tools test-wasm
+# The files in mk/ add what must run on its own afterwards.
+test: test-side-by-side
 
 # The quick one: the core's logic on a simulated clock.
 test-core: rust

@@ -4,8 +4,6 @@
 stores:
 	@scripts/tool valkey redis-server
 
-test: test-fleet
-
 test-fleet: module command envoy stores
 	$(call system-tests,fleet) --test-threads 2
 

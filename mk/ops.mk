@@ -3,8 +3,6 @@ FUZZ_SECONDS ?= 30
 
 .PHONY: test-monitoring lint-fuzz fuzz
 
-test: test-monitoring
-
 test-monitoring: module envoy
 	@scripts/tool prometheus promtool
 	promtool test rules tests/monitoring/alerts.test.yml

@@ -4,8 +4,6 @@
 sim: rust
 	cargo run --locked --release -p tidegate-sim -- $(ARGS)
 
-test: test-sim
-
 # Optimised, because these tests simulate millions of requests.
 test-sim: rust
 	cargo test --locked --release -p tidegate-sim

@@ -1,12 +1,27 @@
 # The built module in a real Envoy. ARGS goes to the test binary: `make test-envoy ARGS=queue`.
 OLDEST_ENVOY_VERSION := 1.36.4
 SOAK_SECONDS ?= 1200
+# These measure latency under load, so `make test` gives them the machine to themselves.
+OVERLOADS := auto mixed overload
 # Long tests of the limiter's own logic. They ask nothing of Envoy that the others do not.
-SAME_ON_EVERY_ENVOY := auto mixed overload removal
+SAME_ON_EVERY_ENVOY := $(OVERLOADS) removal
+# Tests that mostly wait, and work that only computes.
+WAITING = test-tools test-fleet test-envoy test-monitoring
+COMPUTING = test-sim released-if-possible test-wasm $(ALSO)
 
-.PHONY: lint-page command test-envoy saboteur soak test-upgrade test-upgrade-if-possible lint-saboteur
+.PHONY: test-side-by-side test-overloads released-if-possible lint-page command test-envoy saboteur soak test-upgrade test-upgrade-if-possible lint-saboteur
 
-test: test-envoy
+test: test-overloads
+
+# The computing takes the time that the waiting leaves. A pipeline runs both, and Ctrl-C stops both.
+test-side-by-side: rust envoy
+	@mkdir -p target; set -o pipefail; \
+	nice -n 19 $(MAKE) --no-print-directory $(COMPUTING) >target/computing.log 2>&1 | \
+		$(MAKE) --no-print-directory $(WAITING) LATER="$(OVERLOADS)"; \
+	status=$$?; cat target/computing.log; exit $$status
+
+test-overloads: module envoy
+	cargo test $(NATIVE) --test system -- --test-threads 3 $(OVERLOADS:%=system::envoy::%::)
 
 command: rust
 	cargo build $(NATIVE) --bin tidegate
@@ -18,7 +33,7 @@ saboteur: rust
 # These tests mostly wait, so more of them run at once than a small machine has cores.
 test-envoy: module command envoy saboteur
 	@scripts/tool openssl chromium
-	$(call system-tests,envoy) --test-threads 3
+	$(call system-tests,envoy) --test-threads 3 $(LATER:%=--skip system::envoy::%::)
 ifeq ($(ENVOY),$(PINNED_ENVOY))
 	@scripts/tool envoy-$(OLDEST_ENVOY_VERSION)
 	ENVOY=$(CURDIR)/.tools/bin/envoy-$(OLDEST_ENVOY_VERSION) \
@@ -31,6 +46,9 @@ test-upgrade: module envoy stores
 
 # A source archive or a shallow clone can still run all the other tests.
 test: test-upgrade-if-possible
+
+released-if-possible: rust
+	@scripts/build-released || [ $$? = 3 ]
 
 test-upgrade-if-possible: module envoy stores
 	@scripts/build-released; case $$? in \
