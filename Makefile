@@ -9,13 +9,13 @@ export ENVOY ?= $(PINNED_ENVOY)
 WASM_TARGET := wasm32-unknown-unknown
 # Naming the same packages each time keeps their features the same, so that each crate is built once.
 NATIVE := --locked --workspace --exclude tidegate-plugin --exclude tidegate-fuzz --exclude tidegate-sim
-SUITES := envoy fleet istio monitoring upgrade
+SUITES := envoy fleet istio monitoring native upgrade
 # Runs the tests in one folder of tests/. ARGS picks among them by name.
 system-tests = cargo test $(NATIVE) --test system -- $(patsubst %,--skip system::%::,$(filter-out $(1),$(SUITES))) $(ARGS)
 
-.PHONY: build module rust envoy test test-core test-tools test-wasm lint
+.PHONY: build module library rust envoy test test-core test-tools test-wasm lint
 
-build: module
+build: module library
 
 rust:
 	@scripts/tool rust
@@ -36,6 +36,11 @@ dist/tidegate.wasm: target/$(WASM_TARGET)/module/tidegate_plugin.wasm plugin/exp
 	wasm-metadce --quiet --graph-file plugin/exports.json $< -o $@.tmp >/dev/null
 	wasm-opt -Os --flatten --rereloop -Os --merge-similar-functions -Os --strip-producers $@.tmp -o $@.tmp
 	@mv $@.tmp $@
+
+library: rust
+	cargo build --locked --profile library -p tidegate-native
+	@mkdir -p dist
+	install target/library/libtidegate_native.so dist/libtidegate.so
 
 # The files in mk/ add what must run on its own afterwards.
 test: test-side-by-side

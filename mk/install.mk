@@ -14,13 +14,14 @@ cli: rust
 reference: rust
 	WRITE_REFERENCE=1 cargo test --locked -p tidegate-cli reference
 
-package: module
+package: module library
 	@scripts/tool crane
 	@scripts/package $(VERSION)
 
 publish: package
 	$(if $(REGISTRY),,$(error name a registry, as in: make publish REGISTRY=registry.example.com/team))
 	crane push dist/tidegate-image.tar $(REGISTRY)/tidegate:$(VERSION)
+	crane push dist/tidegate-native-image.tar $(REGISTRY)/tidegate-native:$(VERSION)
 
 validate-manifests: module
 	@scripts/tool etcd kube-apiserver kubectl

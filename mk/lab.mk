@@ -19,7 +19,7 @@ scoreboard: postgresql
 demo scoreboard: module envoy lab
 	@$(LAB) $@ $(ARGS)
 
-bench: module envoy lab noop
+bench: module library envoy lab noop
 	@$(LAB) bench $(ARGS)
 
 load: module envoy lab

@@ -11,6 +11,8 @@ pub mod units;
 
 pub mod host;
 
+pub mod metric_families;
+
 mod telemetry;
 
 pub mod config;
@@ -34,6 +36,6 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 
-pub use telemetry::printable;
+pub use telemetry::{count_panic, printable};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

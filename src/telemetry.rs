@@ -23,10 +23,11 @@ pub enum Fault {
     FleetCap,
     FleetSecret,
     ConfigRefused,
+    Panic,
 }
 
 impl Fault {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::CorruptRecord,
         Self::NewerRecord,
         Self::Contention,
@@ -42,6 +43,7 @@ impl Fault {
         Self::FleetCap,
         Self::FleetSecret,
         Self::ConfigRefused,
+        Self::Panic,
     ];
 
     fn describe(self) -> (&'static str, &'static str) {
@@ -104,6 +106,7 @@ impl Fault {
                 "config_refused",
                 "the config was refused; this proxy runs the last that it accepted, or else limits nothing",
             ),
+            Self::Panic => ("panic", "a bug was caught, and any request that it touched passed"),
         }
     }
 }
@@ -150,6 +153,11 @@ impl Telemetry {
             log::warn!("tidegate {}: {message}{separator}{}", self.label, printable(detail));
         }
     }
+}
+
+/// For a host that has no sandbox, and so catches panics. `place` is where in the source it was.
+pub fn count_panic(host: Rc<dyn Host>, limiter: &str, place: &str) {
+    Telemetry::new(host, limiter).fault(Fault::Panic, place);
 }
 
 /// A cluster's name as it stands in metrics and logs.

@@ -7,5 +7,6 @@ mod system {
     mod fleet;
     mod istio;
     mod monitoring;
+    mod native;
     mod upgrade;
 }

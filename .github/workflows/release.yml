@@ -39,4 +39,5 @@ jobs:
         run: >
           gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes
           dist/tidegate.wasm dist/tidegate.wasm.sha256 docs/tidegate.schema.json
+          dist/libtidegate.so dist/libtidegate.so.sha256
           "dist/tidegate#tidegate (Linux x86-64)"

@@ -66,6 +66,8 @@ impl Host for MemoryHost {
     fn metric(&self, _: MetricKind, name: &str) -> MetricId {
         let mut metrics = self.metrics.borrow_mut();
         *self.metric_ids.borrow_mut().entry_ref(name).or_insert_with(|| {
+            let is_listed = crate::metric_families::split(name).is_some();
+            assert!(is_listed, "add {name} to src/metric_families.rs, for the native build");
             metrics.push((name.into(), 0));
             metrics.len() as MetricId - 1
         })

@@ -117,7 +117,7 @@ async fn the_shipped_config_labels_its_metrics_and_has_none_for_a_client() -> Re
     let upstream = Upstream::instant()?;
     let envoy = Shipped::start(upstream.address(), true).await?;
     let client = Client::new(envoy.address(config::MAIN));
-    let scrape = async || Ok(envoy.admin("/stats/prometheus?filter=wasmcustom").await?.text());
+    let scrape = async || Ok(envoy.admin("/stats/prometheus?filter=tidegate").await?.text());
     for index in 0..200 {
         client.send(by(format!("client-{index}")).request()).await?;
     }

@@ -24,7 +24,7 @@ pub use property::for_all;
 pub use proxy::{Proxy, Setup, filter};
 pub use running::Running;
 pub use serde_json::{Value, json};
-pub use tidegate_lab::config::{self, Listener, Plugin, UPSTREAM, merge};
+pub use tidegate_lab::config::{self, Build, Listener, Plugin, UPSTREAM, merge};
 pub use tidegate_lab::upstream::{Settings, script};
 
 use std::fmt::Debug;

@@ -170,8 +170,9 @@ impl Limiter {
             .collect())
     }
 
-    /// Waits until `who`, `service` or `filter`, holds the lease.
+    /// Waits until `who`, `service` or `filter`, holds the lease. The native build always has a service.
     pub async fn is_run_by(&self, who: &str) -> Result<()> {
+        let who = if Build::chosen() == Build::Native { "service" } else { who };
         let read = async || Ok(self.status().await?.controller);
         until(who, read, |controller| controller.run_by == who && controller.age < 1.0).await?;
         self.reaches("controller_is_service", |flag| (flag == 1) == (who == "service"))

@@ -31,12 +31,15 @@ impl Setup {
 
     /// For limiters in another VM than the usual one.
     pub fn viewed_by(status: Plugin) -> Result<Self> {
+        let view = Listener::new(STATUS).filters([status.name(STATUS).filter()]);
+        Ok(Self::unviewed()?.edit(|envoy| envoy.listener(view)))
+    }
+
+    /// With no status view.
+    pub fn unviewed() -> Result<Self> {
         let upstream = Upstream::instant()?;
-        let bootstrap = Bootstrap::default()
-            .listener(Listener::new(STATUS).filters([status.name(STATUS).filter()]))
-            .cluster(config::cluster(UPSTREAM, upstream.address()))
-            .admin_cluster();
-        Ok(Self { bootstrap, upstream })
+        let cluster = config::cluster(UPSTREAM, upstream.address());
+        Ok(Self { bootstrap: Bootstrap::default().cluster(cluster).admin_cluster(), upstream })
     }
 
     /// A limiter on a listener of the same name, in front of [`UPSTREAM`].

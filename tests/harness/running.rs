@@ -71,6 +71,7 @@ impl Drop for Running {
     fn drop(&mut self) {
         if !self.may_trap && !std::thread::panicking() {
             assert_eq!(self.lines(TRAP), [""; 0], "a VM trapped");
+            assert_eq!(self.lines(tidegate_lab::PANIC), [""; 0], "the native build panicked");
         }
     }
 }

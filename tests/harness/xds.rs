@@ -25,7 +25,10 @@ impl Xds {
     /// Adds the listener [`LIVE`] to `setup`, at first with `plugin`.
     pub fn attach(setup: Setup, channel: Channel, plugin: Plugin) -> Result<(Setup, Self)> {
         let xds = Self { channel, dir: tempfile::tempdir()? };
-        xds.write(plugin)?;
+        let setup = xds
+            .write(plugin)?
+            .iter()
+            .fold(setup, |setup, (name, value)| setup.edit(|envoy| envoy.env(name, value)));
         let source = json!({"path_config_source": {"path": xds.path()}});
         let setup = match channel {
             Channel::Lds => setup.edit(|envoy| {
@@ -34,7 +37,9 @@ impl Xds {
                     .args(&["--drain-strategy", "immediate"])
             }),
             Channel::Ecds => {
-                let kind = "type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm";
+                let mut filter = Plugin::from_text("").filter();
+                Build::chosen().adapt(&mut filter);
+                let kind = &filter["typed_config"]["@type"];
                 let discovery = json!({"config_source": source, "type_urls": [kind]});
                 setup.chain(LIVE, [json!({"name": LIVE, "config_discovery": discovery})])
             }
@@ -64,8 +69,10 @@ impl Xds {
         self.dir.path().join("resources.json")
     }
 
-    fn write(&self, plugin: Plugin) -> Result<()> {
-        let filter = plugin.name(LIVE).filter();
+    /// Returns the variables that Envoy needs for it.
+    fn write(&self, plugin: Plugin) -> Result<Vec<(String, String)>> {
+        let mut filter = plugin.name(LIVE).filter();
+        let variables = Build::chosen().adapt(&mut filter);
         let resource = match self.channel {
             Channel::Lds => {
                 let listener =
@@ -80,6 +87,7 @@ impl Xds {
         // Envoy watches for a rename.
         let draft = self.dir.path().join("draft");
         std::fs::write(&draft, json!({"resources": [resource]}).to_string())?;
-        Ok(std::fs::rename(draft, self.path())?)
+        std::fs::rename(draft, self.path())?;
+        Ok(variables)
     }
 }

@@ -37,6 +37,8 @@ pub struct Found {
 /// How the proxy is told to run the module.
 pub struct Plugin {
     pub is_ours: bool,
+    /// A dynamic module, which fails open by itself and has all of Envoy's environment.
+    pub is_native: bool,
     pub has_secret: bool,
     pub fails_open: bool,
     pub runs_before_jwt: bool,
@@ -128,7 +130,7 @@ fn search(value: &Value, document: &Value, at: Place, found: &mut Vec<Found>) ->
         // A whole Envoy config as a string, as in a ConfigMap.
         Value::String(text)
             if text.contains("envoy.extensions.")
-                && text.contains(".wasm.v3.")
+                && (text.contains(".wasm.v3.") || text.contains(".dynamic_modules.v3."))
                 && text.contains(':') =>
         {
             let text = at.open(text);
@@ -147,13 +149,20 @@ fn plugin(value: &Value, document: &Value, at: &Place) -> Option<Found> {
         ("pluginConfig", document)
     } else if has("vm_config") || has("vmConfig") {
         ("configuration", &Value::Null)
-    } else if value["code"]["type"].is_string() {
+    } else if has("dynamic_module_config") {
+        ("filter_config", &Value::Null)
+    } else if has("dynamicModuleConfig") {
+        ("filterConfig", &Value::Null)
+    } else if value["code"]["type"].is_string() || at.item_of("dynamicModule").is_some() {
         ("config", &Value::Null)
     } else {
         return None;
     };
+    let is_native = field.starts_with("filter") || at.item_of("dynamicModule").is_some();
     let config = match field {
-        "configuration" => protobuf_any(&value[field], at.field(field)),
+        "configuration" | "filter_config" | "filterConfig" => {
+            protobuf_any(&value[field], at.field(field))
+        }
         _ => Found::converted(at.field(field), &value[field]),
     };
     let mut settings = value.clone();
@@ -162,8 +171,10 @@ fn plugin(value: &Value, document: &Value, at: &Place) -> Option<Found> {
     let any_is = |fields: &[&str], wanted: Value| fields.iter().any(|f| value[f] == wanted);
     let plugin = Plugin {
         is_ours: mentions.to_lowercase().contains("tidegate"),
-        has_secret: mentions.contains(SECRET_VARIABLE),
-        fails_open: any_is(&["fail_open", "failOpen"], true.into())
+        is_native,
+        has_secret: is_native || mentions.contains(SECRET_VARIABLE),
+        fails_open: is_native
+            || any_is(&["fail_open", "failOpen"], true.into())
             || any_is(&["failure_policy", "failurePolicy", "failStrategy"], "FAIL_OPEN".into()),
         runs_before_jwt: own_manifest["spec"]["phase"] == "AUTHN",
         in_istio,
@@ -173,6 +184,9 @@ fn plugin(value: &Value, document: &Value, at: &Place) -> Option<Found> {
                 text_of(&document["metadata"]["namespace"]),
                 text_of(&document["metadata"]["name"])
             ),
+            false if is_native => {
+                text_of(value.get("filter_name").unwrap_or(&value["filterName"])).into()
+            }
             false => text_of(&value["name"]).into(),
         },
         chain: chain(value, document, at, in_istio),
@@ -193,7 +207,9 @@ fn chain(plugin: &Value, document: &Value, at: &Place, in_istio: bool) -> Option
     }
     let vm = plugin.get("vm_config").unwrap_or(&plugin["vmConfig"]);
     let vm_id = text_of(vm.get("vm_id").unwrap_or(&vm["vmId"]));
-    let list = ["http_filters", "httpFilters", "wasm"].iter().find_map(|name| at.item_of(name));
+    let list = ["http_filters", "httpFilters", "wasm", "dynamicModule"]
+        .iter()
+        .find_map(|name| at.item_of(name));
     if let Some((list, _)) = list {
         return Some(format!("{list} {vm_id}"));
     }

@@ -42,7 +42,12 @@ fn describe(found: &Found, chains: &mut warn::Chains) -> Result<Vec<String>, Fau
         return Ok(vec!["skipped: this plugin never mentions tidegate".into()]);
     }
     let json = found.json.as_ref().map_err(Fault::clone)?;
-    let config = Config::parse(json.as_bytes()).map_err(|error| {
+    let is_native = found.plugin.as_ref().is_some_and(|plugin| plugin.is_native);
+    let runnable = |config| match is_native {
+        true => tidegate::runtime::native::check_readable(&config).map(|()| config),
+        false => Ok(config),
+    };
+    let config = Config::parse(json.as_bytes()).and_then(runnable).map_err(|error| {
         let line = found.line_of(&error);
         let pasted = if json.contains('\u{a0}') { "; the config has a no-break space" } else { "" };
         Fault::new(line, format!("{}{pasted}", hint::improve(error, json)))

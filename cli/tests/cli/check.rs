@@ -287,3 +287,21 @@ fn windows_are_explained_as_caps() {
         "at most 9/day (counted from midnight UTC) and at most 100/month (counted by the calendar";
     assert!(said.split_whitespace().collect::<Vec<_>>().join(" ").contains(sentence), "{said}");
 }
+
+#[test]
+fn the_native_builds_configs_are_found_and_held_to_its_limits() {
+    for (file, source) in
+        [("envoy", r#""header": "x-client-id""#), ("envoy-gateway", "header: x-jwt-sub")]
+    {
+        let text =
+            std::fs::read_to_string(super::repository_path(&format!("envoy/native/{file}.yaml")))
+                .unwrap();
+        let report = check(&text).unwrap();
+        assert!(
+            report.matches(": valid").count() == 2 && !report.contains("fail open"),
+            "{report}"
+        );
+        let claim = text.replace(source, r#""jwt_claim": "sub""#);
+        assert_says(&check(claim).unwrap_err(), &["claim_to_headers"]);
+    }
+}

@@ -54,7 +54,18 @@ impl Launch {
     }
 }
 
+/// What the native build logs where the wasm build would trap.
+pub const PANIC: &str = "a bug was caught";
 const LOG: &str = "envoy.log";
+const NATIVE_METRICS: &str = "dynamicmodulescustom.tidegate.";
+
+/// The native build has a metric's family before its labels, and the wasm build after them.
+fn as_in_wasm(name: &str) -> String {
+    match name.strip_prefix(NATIVE_METRICS).and_then(|name| name.split_once('.')) {
+        Some((family, labels)) => format!("wasmcustom.tidegate.{labels}.{family}"),
+        None => name.into(),
+    }
+}
 
 /// Killed when dropped. A drop during a panic prints the end of its log.
 pub struct Envoy {
@@ -98,14 +109,15 @@ impl Envoy {
         Client::new(self.admin_address()).send(get(path, &[])).await
     }
 
-    /// The counters and gauges whose names contain `text`, which must be safe in a URL.
+    /// The counters and gauges whose names contain `text`, which must be safe in a URL. Those of
+    /// the native build go by the names that the wasm build gives them.
     pub async fn stats(&self, text: &str) -> Result<BTreeMap<String, u64>> {
         let filter = text.replace('|', "%5C%7C");
-        let page = self.admin(&format!("/stats?filter={filter}")).await?;
+        let page = self.admin(&format!("/stats?filter={filter}%7C{NATIVE_METRICS}")).await?;
         ensure!(page.status() == 200, "admin answered {}: {}", page.status(), page.text());
         let parse = |line: &str| {
             let (name, value) = line.rsplit_once(": ")?;
-            Some((name.to_owned(), value.parse().ok()?))
+            Some((as_in_wasm(name), value.parse().ok()?))
         };
         Ok(page.text().lines().filter_map(parse).filter(|(name, _)| name.contains(text)).collect())
     }
@@ -134,12 +146,15 @@ impl Envoy {
 
     /// Fails unless Tidegate has been deciding requests: a module that fails open looks like a fast one.
     pub async fn ensure_tidegate_ran(&self) -> Result<()> {
-        let decided = self
-            .stats("wasmcustom.tidegate")
-            .await?
-            .iter()
-            .any(|(name, count)| name.ends_with(".requests") && *count > 0);
-        ensure!(decided, "Tidegate counted no requests:\n{}", self.log_tail());
+        // The native build's counts reach Envoy on a tick.
+        let decided = async || {
+            let stats = self.stats("wasmcustom.tidegate").await.ok()?;
+            stats.into_iter().find(|(name, count)| name.ends_with(".requests") && *count > 0)
+        };
+        eventually("Tidegate to count a request", decided)
+            .await
+            .with_context(|| self.log_tail())?;
+        ensure!(!self.log().contains(PANIC), "Tidegate panicked:\n{}", self.log_tail());
         if let Some((_, trap)) = self.log().split_once("Function: proxy_on_") {
             bail!("Tidegate trapped in proxy_on_{trap:.2000}");
         }

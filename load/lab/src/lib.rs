@@ -27,7 +27,7 @@ pub mod upstream;
 mod wait;
 
 pub use client::{Client, Connection, Protocol, Reply, Request, get};
-pub use envoy::{Envoy, Launch};
+pub use envoy::{Envoy, Launch, PANIC};
 pub use port::Port;
 pub use server::{Body, Server, whole};
 pub use upstream::Upstream;

@@ -1,6 +1,6 @@
 //! `envoy/envoy.yaml`, the config users copy, moved to free loopback ports.
 
-use crate::config::{ADMIN_CLUSTER, Bootstrap, Plugin, socket_address};
+use crate::config::{ADMIN_CLUSTER, Bootstrap, Build, Plugin, socket_address};
 use crate::{Envoy, Server, repository_path};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -21,11 +21,18 @@ impl Shipped {
     }
 
     pub fn read() -> Result<Self> {
-        let path = repository_path("envoy/envoy.yaml");
+        Self::read_from(match Build::chosen() {
+            Build::Wasm => "envoy/envoy.yaml",
+            Build::Native => "envoy/native/envoy.yaml",
+        })
+    }
+
+    pub fn read_from(file: &str) -> Result<Self> {
+        let path = repository_path(file);
         let text = std::fs::read_to_string(&path)
             .with_context(|| format!("reading {}", path.display()))?;
         let text = text.replace(MODULE, &json!(Plugin::module_path()).to_string());
-        Ok(Self(serde_yaml_ng::from_str(&text).context("reading envoy/envoy.yaml")?))
+        Ok(Self(serde_yaml_ng::from_str(&text).with_context(|| format!("reading {file}"))?))
     }
 
     /// The same proxy with no limiter, to show what the limiter prevents.
@@ -35,7 +42,7 @@ impl Shipped {
             let filters =
                 &mut listener["filter_chains"][0]["filters"][0]["typed_config"]["http_filters"];
             if let Value::Array(filters) = filters {
-                filters.retain(|filter| filter["name"] != "envoy.filters.http.wasm");
+                filters.retain(|filter| !filter.to_string().contains("tidegate"));
             }
         }
         self

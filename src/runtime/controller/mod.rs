@@ -55,6 +55,11 @@ impl Controller {
         Self { store: store.clone(), leadership: Leadership::new(store, true), term: None }
     }
 
+    /// Never stands for leader: for a root that cannot make calls, in a proxy that has a service.
+    pub fn abstain(&mut self) {
+        self.leadership.abstains = true;
+    }
+
     pub fn holds_lease(&self) -> bool {
         self.term.is_some()
     }

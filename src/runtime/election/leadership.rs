@@ -14,6 +14,7 @@ const SERVICE_LOST: Seconds = seconds(3.0);
 
 pub struct Leadership {
     pub is_service: bool,
+    pub abstains: bool,
     store: Store,
     id: u64,
     config_id: u64,
@@ -36,6 +37,7 @@ impl Leadership {
     pub fn new(store: &Store, is_service: bool) -> Self {
         Self {
             is_service,
+            abstains: false,
             store: store.clone(),
             id: store.host.random() | 1,
             config_id: 0,
@@ -46,6 +48,9 @@ impl Leadership {
 
     /// Takes or renews the lease. `None` means that this controller does not lead.
     pub fn renew(&mut self, now: Seconds) -> Option<Mandate> {
+        if self.abstains {
+            return None;
+        }
         let (election, bid) =
             (Election::read(&self.store), Lease::new(self.id, self.is_service, now));
         let lease = election.lease;

@@ -1,8 +1,10 @@
 //! Builds Envoy bootstraps out of JSON values. Whatever has no method here goes in through `with`.
 
+mod build;
 mod listener;
 mod plugin;
 
+pub use build::Build;
 pub use listener::{Listener, direct_route, http_filter, route};
 pub use plugin::Plugin;
 
@@ -17,6 +19,7 @@ pub const MAIN: &str = "main";
 pub const UPSTREAM: &str = "upstream";
 /// The cluster that reaches Envoy's own admin interface.
 pub const ADMIN_CLUSTER: &str = "envoy_admin";
+const HTTP_OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
 
 /// Adds `patch` to `base`: objects merge, arrays append, and anything else replaces.
 pub fn merge(mut base: Value, patch: Value) -> Value {
@@ -66,15 +69,18 @@ pub fn either_protocol_cluster(name: &str, address: SocketAddr) -> Value {
 }
 
 fn speaking(name: &str, address: SocketAddr, options: Value) -> Value {
-    const OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
-    let options = typed(OPTIONS, options);
-    merge(cluster(name, address), json!({"typed_extension_protocol_options": {OPTIONS: options}}))
+    let options = typed(HTTP_OPTIONS, options);
+    merge(
+        cluster(name, address),
+        json!({"typed_extension_protocol_options": {HTTP_OPTIONS: options}}),
+    )
 }
 
 /// An Envoy yet to be started. It has two workers unless told otherwise.
 #[derive(Clone)]
 pub struct Bootstrap {
     json: Value,
+    build: Build,
     admin_cluster: bool,
     workers: usize,
     args: Vec<String>,
@@ -85,6 +91,7 @@ impl Default for Bootstrap {
     fn default() -> Self {
         Self {
             json: json!({"node": {"id": "lab", "cluster": "lab"}}),
+            build: Build::chosen(),
             admin_cluster: false,
             workers: 2,
             args: Vec::new(),
@@ -126,6 +133,11 @@ impl Bootstrap {
         Self { json: merge(self.json, patch), ..self }
     }
 
+    /// Overrules [`Build::chosen`].
+    pub fn build(self, build: Build) -> Self {
+        Self { build, ..self }
+    }
+
     pub fn workers(self, workers: usize) -> Self {
         Self { workers, ..self }
     }
@@ -147,6 +159,7 @@ impl Bootstrap {
         if self.admin_cluster {
             self = self.cluster(cluster(ADMIN_CLUSTER, admin.address()));
         }
+        self.env.extend(self.build.adapt_bootstrap(&mut self.json));
         let json = merge(self.json, json!({"admin": {"address": socket_address(admin.address())}}));
         Launch {
             config: json.to_string(),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use tidegate_lab::config::{
-    self, ADMIN_CLUSTER, Bootstrap, Listener, MAIN, Plugin, UPSTREAM, cluster, http_filter,
+    self, ADMIN_CLUSTER, Bootstrap, Build, Listener, MAIN, Plugin, UPSTREAM, cluster, http_filter,
     http2_cluster, merge,
 };
 use tidegate_lab::model::CLIENT_HEADER;
@@ -27,6 +27,7 @@ pub struct Fixtures {
 #[derive(Clone)]
 pub enum Filter {
     None,
+    /// With per-client buckets, and its own quota headers.
     LocalRatelimit,
     RatelimitService,
     Noop,
@@ -39,8 +40,11 @@ pub struct Case {
     pub filter: Filter,
     pub traffic: Traffic,
     pub workers: usize,
+    pub build: Build,
     /// The case that differs from this one only in the thing measured.
     pub against: Option<&'static str>,
+    /// The case whose cost is first taken from both, to compare what each adds to it.
+    pub above: Option<&'static str>,
     /// The highest acceptable ratio to that case.
     pub target: Option<f64>,
 }
@@ -48,6 +52,10 @@ pub struct Case {
 /// Quotas and a ceiling that are charged on every request and never reached.
 /// A key that fails to resolve is denied, so that it shows as a wrong status.
 fn roomy(patch: Value) -> Filter {
+    Filter::Tidegate(roomy_config(patch))
+}
+
+fn roomy_config(patch: Value) -> Value {
     let config = json!({
         "exempt_paths": ["/healthz"],
         "client": {"rate": 100_000, "burst": 200_000, "missing": "deny"},
@@ -57,7 +65,7 @@ fn roomy(patch: Value) -> Filter {
     if config["client"]["key"].is_null() {
         config["client"]["key"] = json!([{"header": CLIENT_HEADER}]);
     }
-    Filter::Tidegate(config)
+    config
 }
 
 /// Only the last rule matches the benchmark's requests, and only its override lets a client in.
@@ -66,10 +74,11 @@ fn many_rules() -> Filter {
         if rule == RULES { "/api".into() } else { format!("/service-{rule}/") }
     };
     let rules: Vec<_> = (1..=RULES).map(|rule| json!({"name": format!("rule{rule}"), "match": {"path_prefix": prefix(rule)}, "cost": 2})).collect();
-    let overrides: Vec<_> = (0..OVERRIDES)
-        .map(|client| json!({"key": Key::name(client), "rate": 100_000 + client}))
-        .collect();
-    roomy(json!({"client": {"burst": 0}, "rules": rules, "overrides": overrides}))
+    roomy(json!({"client": {"burst": 0}, "rules": rules, "overrides": overrides(OVERRIDES)}))
+}
+
+pub fn overrides(count: usize) -> Value {
+    (0..count).map(|client| json!({"key": Key::name(client), "rate": 100_000 + client})).collect()
 }
 
 pub fn all() -> Vec<Case> {
@@ -85,7 +94,9 @@ pub fn all() -> Vec<Case> {
         filter,
         traffic,
         workers: 1,
+        build: Build::Wasm,
         against: None,
+        above: None,
         target: None,
     };
     let peer = |name, filter| Case { against: Some("noop"), ..base(name, filter, usual) };
@@ -94,7 +105,14 @@ pub fn all() -> Vec<Case> {
         target: Some(target),
         ..base(name, filter, traffic)
     };
-    vec![
+    let native = |name, filter, traffic, against, above| Case {
+        build: Build::Native,
+        above: Some(above),
+        ..held(name, filter, traffic, against, 1.0)
+    };
+    let in_debt = || client(json!({"rate": "1/min"}));
+    let on_four = |case| Case { workers: 4, ..case };
+    let mut cases = vec![
         peer("no-filter", Filter::None),
         peer("local-ratelimit", Filter::LocalRatelimit),
         peer("ratelimit-service", Filter::RatelimitService),
@@ -103,7 +121,7 @@ pub fn all() -> Vec<Case> {
         // Every client is always within five requests of a rejection.
         held("near-quota", client(json!({"rate": 1000, "burst": 5})), usual, "noop", 1.35),
         // The slow refill keeps every client in debt, and so in the table.
-        held("100k-clients", client(json!({"rate": "1/min"})), clients(100_000), "noop", 1.35),
+        held("100k-clients", in_debt(), clients(100_000), "noop", 1.35),
         held("many-rules", many_rules(), usual, "noop", 1.35),
         base("noop-jwt", Filter::Noop, keyed(Key::Jwt)),
         held(
@@ -132,14 +150,45 @@ pub fn all() -> Vec<Case> {
             "tidegate",
             0.6,
         ),
-        Case { workers: 4, ..base("spread-keys", plain(), usual) },
-        Case { workers: 4, ..held("hot-key", plain(), clients(1), "spread-keys", 1.15) },
-    ]
+        on_four(base("spread-keys", plain(), usual)),
+        on_four(held("hot-key", plain(), clients(1), "spread-keys", 1.15)),
+        native("native", plain(), usual, "local-ratelimit", "no-filter"),
+        base("local-100k-clients", Filter::LocalRatelimit, clients(100_000)),
+        native(
+            "native-100k-clients",
+            in_debt(),
+            clients(100_000),
+            "local-100k-clients",
+            "no-filter",
+        ),
+        on_four(base("no-filter-hot-key", Filter::None, clients(1))),
+        on_four(base("local-hot-key", Filter::LocalRatelimit, clients(1))),
+        on_four(native(
+            "native-hot-key",
+            plain(),
+            clients(1),
+            "local-hot-key",
+            "no-filter-hot-key",
+        )),
+    ];
+    for (name, wasm) in [
+        ("native-near-quota", "near-quota"),
+        ("native-many-rules", "many-rules"),
+        ("native-address", "address"),
+        ("native-http2", "http2"),
+        ("native-grpc", "grpc"),
+        ("native-rejection", "rejection"),
+    ] {
+        let twin = cases.iter().find(|case| case.name == wasm).cloned();
+        let (build, against) = (Build::Native, Some(wasm));
+        cases.extend(twin.map(|twin| Case { name, build, against, target: None, ..twin }));
+    }
+    cases
 }
 
 impl Case {
     pub fn bootstrap(&self, fixtures: &Fixtures) -> Bootstrap {
-        let mut bootstrap = Bootstrap::default().workers(self.workers);
+        let mut bootstrap = Bootstrap::default().workers(self.workers).build(self.build);
         let mut listener = Listener::new(MAIN);
         let mut route = config::route("/", UPSTREAM);
         match self.traffic.key {
@@ -154,7 +203,10 @@ impl Case {
             json!({"max_tokens": 1_000_000, "tokens_per_fill": 1_000_000, "fill_interval": "1s"});
         let filter = match &self.filter {
             Filter::None => None,
-            Filter::LocalRatelimit => Some(native::local_ratelimit(Some(bucket.clone()), bucket)),
+            Filter::LocalRatelimit => Some(merge(
+                native::local_ratelimit(Some(bucket.clone()), bucket),
+                json!({"typed_config": {"enable_x_ratelimit_headers": "DRAFT_VERSION_03"}}),
+            )),
             Filter::Noop => Some(
                 Plugin::from_text("")
                     .module(&fixtures.noop)
@@ -202,4 +254,16 @@ pub fn idle_gateway(upstream: SocketAddr, with_tidegate: bool) -> Bootstrap {
         bootstrap = bootstrap.cluster(cluster(&name, upstream));
     }
     bootstrap.listener(listener)
+}
+
+/// Limiter 0 is on the listener [`MAIN`], and each of the others on one of its own.
+pub fn many_limiters(upstream: SocketAddr, count: usize, patch: Value) -> Bootstrap {
+    let config = roomy_config(patch);
+    let listener = |index| {
+        let name = if index == 0 { MAIN.into() } else { format!("limiter-{index}") };
+        let filter = Plugin::tidegate(config.clone()).name(&name).filter();
+        Listener::new(&name).filters([filter]).route(config::route("/", UPSTREAM))
+    };
+    let bootstrap = Bootstrap::default().controller().cluster(cluster(UPSTREAM, upstream));
+    (0..count).map(listener).fold(bootstrap, Bootstrap::listener)
 }

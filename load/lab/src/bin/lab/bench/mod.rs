@@ -4,6 +4,7 @@
 //! the rounds' ratios, so that a machine whose speed drifts moves both sides together.
 
 mod cases;
+mod large;
 mod ratelimit;
 mod traffic;
 
@@ -21,6 +22,8 @@ use tidegate_lab::{Client, Envoy, Upstream, get};
 use traffic::{Load, Tally};
 
 const IDLE: &str = "idle";
+const MANY_LIMITERS: &str = "many-limiters";
+const MANY_OVERRIDES: &str = "many-overrides";
 /// Enough for V8 to have optimised the module.
 const WARM_UP_REQUESTS: usize = 10_000;
 /// The limiter may answer a hiccup of the machine with a few rejections; more would skew the cost.
@@ -30,7 +33,7 @@ const SIZE_TARGET_KB: f64 = 950.0;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Case names, or `idle`. What they are compared with runs too [default: all]
+    /// Case names, `idle`, `many-limiters` or `many-overrides`. What they are compared with runs too [default: all]
     #[arg(long, value_delimiter = ',')]
     case: Vec<String>,
     #[arg(long, default_value = "15")]
@@ -57,8 +60,16 @@ pub async fn run(args: Args) -> Result<()> {
     if !cases.is_empty() {
         per_request(cases, &fixtures, &args).await?;
     }
-    if args.case.is_empty() || args.case.iter().any(|name| name == IDLE) {
-        idle(&fixtures, Duration::from_secs(args.idle_seconds.get() as u64)).await?;
+    let wanted = |case| args.case.is_empty() || args.case.iter().any(|name| name == case);
+    let idle_time = Duration::from_secs(args.idle_seconds.get() as u64);
+    if wanted(IDLE) {
+        idle(&fixtures, idle_time).await?;
+    }
+    if wanted(MANY_LIMITERS) {
+        large::idle_limiters(fixtures.upstream, idle_time).await?;
+    }
+    if wanted(MANY_OVERRIDES) {
+        large::overrides(fixtures.upstream).await?;
     }
     let size = std::fs::metadata(Plugin::module_path()).context("the module is not built")?.len()
         as f64
@@ -73,10 +84,14 @@ pub async fn run(args: Args) -> Result<()> {
 fn selected(names: &[String]) -> Result<Vec<Case>> {
     let mut all = cases::all();
     if !names.is_empty() {
-        let names: Vec<_> = names.iter().filter(|name| *name != IDLE).cloned().collect();
+        let per_request =
+            |name: &&String| ![IDLE, MANY_LIMITERS, MANY_OVERRIDES].contains(&&***name);
+        let names: Vec<_> = names.iter().filter(per_request).cloned().collect();
         let named = pick(&all, &names, |case| case.name)?;
         all.retain(|case| {
-            named.iter().any(|named| named.name == case.name || named.against == Some(case.name))
+            named.iter().any(|named| {
+                [Some(named.name), named.against, named.above].contains(&Some(case.name))
+            })
         });
     }
     Ok(all)
@@ -110,17 +125,22 @@ impl Subject {
     }
 
     fn row(&self, all: &[Subject]) -> [String; 8] {
-        let against = all.iter().find(|other| Some(other.case.name) == self.case.against);
+        let find = |name| all.iter().find(|other| Some(other.case.name) == name);
+        let (against, above) = (find(self.case.against), find(self.case.above));
+        let floor = |round: usize| above.map_or(0.0, |above| above.costs[round]);
         let ratios: Vec<_> = against
             .iter()
-            .flat_map(|other| self.costs.iter().zip(&other.costs))
-            .map(|(own, other)| own / other)
+            .flat_map(|other| self.costs.iter().zip(&other.costs).enumerate())
+            .map(|(round, (own, other))| (own - floor(round)) / (other - floor(round)).max(0.0))
             .collect();
         let quantile = |values: &[f64], share| percentile(&mut values.to_vec(), share);
         let ratio = quantile(&ratios, 0.5);
         [
             self.case.name.into(),
-            or_dash(against, |other| other.case.name.into()),
+            or_dash(against, |other| match above {
+                Some(above) => format!("{}, less {}", other.case.name, above.case.name),
+                None => other.case.name.into(),
+            }),
             or_dash(quantile(&self.costs, 0.5), |cost| format!("{cost:.1}")),
             or_dash(ratio, |ratio| format!("{ratio:.2}")),
             or_dash(quantile(&ratios, 0.25).zip(quantile(&ratios, 0.75)), |(low, high)| {
@@ -204,12 +224,8 @@ async fn idle(fixtures: &Fixtures, length: Duration) -> Result<()> {
     }
     // The controller watches a cluster for 2 s after its last request, which is not idling.
     tokio::time::sleep(Duration::from_secs(3)).await;
-    let share = async |envoy| {
-        let (began, before) = (Instant::now(), cpu_seconds(envoy)?);
-        tokio::time::sleep(length).await;
-        anyhow::Ok((cpu_seconds(envoy)? - before) / began.elapsed().as_secs_f64())
-    };
-    let (without, with) = tokio::try_join!(share(&bare), share(&limited))?;
+    let (without, with) =
+        tokio::try_join!(share_of_a_core(&bare, length), share_of_a_core(&limited, length))?;
     limited.ensure_tidegate_ran().await?;
     println!(
         "\nIdle with {IDLE_CLUSTERS} clusters: {:.2}% of a core without Tidegate, {:.2}% with it. It adds {:.2}%, against a target of {}%: {}",
@@ -220,6 +236,12 @@ async fn idle(fixtures: &Fixtures, length: Duration) -> Result<()> {
         verdict(with - without, IDLE_TARGET),
     );
     Ok(())
+}
+
+async fn share_of_a_core(envoy: &Envoy, length: Duration) -> Result<f64> {
+    let (began, before) = (Instant::now(), cpu_seconds(envoy)?);
+    tokio::time::sleep(length).await;
+    Ok((cpu_seconds(envoy)? - before) / began.elapsed().as_secs_f64())
 }
 
 /// User and system time, over all the process's threads.
