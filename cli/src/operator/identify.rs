@@ -2,7 +2,7 @@
 
 use super::{Target, Who};
 use crate::{read_key, secret_in_environment};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tidegate::admit::quota::Table;
 use tidegate::config::KeySource;
 use tidegate::request::digest::{Digest, SECRET_VARIABLE, Secret, fingerprint};
@@ -52,6 +52,10 @@ pub fn client(target: &Target, who: &Who) -> Result<Named> {
     let key = keys.first().with_context(|| format!("that is not one client of {source}"));
     let as_key = key.and_then(|key| Ok(secret?.digest(&key.text)));
     let as_digest = u64::from_str_radix(&text, 16).ok().filter(|_| text.len() == 16).map(Digest);
+    ensure!(
+        who.is_key || as_digest != Some(Digest(0)),
+        "that digest stands for the requests with no key: set `client.anonymous` or `client.missing`"
+    );
     if who.is_digest {
         return Ok(named(as_digest.context("a digest is 16 hex digits")?, false));
     }
