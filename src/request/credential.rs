@@ -8,6 +8,10 @@ const SCHEMES: &str = "ApiKey Api-Key AWS AWS4-HMAC-SHA256 AWS4-ECDSA-P256-SHA25
     HMAC-SHA256 HOBA JWT MAC NTLM OAuth PrivateToken SCRAM-SHA-1 SCRAM-SHA-256 SharedKey \
     SharedKeyLite SSWS vapid";
 
+pub fn is_in(header: &str) -> bool {
+    matches!(header, "authorization" | "proxy-authorization")
+}
+
 /// Envoy joins repeated headers with commas, which also stand between one credential's parameters.
 pub fn split(mut line: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
@@ -103,7 +107,15 @@ pub fn signers(credential: &[u8], most: usize) -> Vec<Vec<u8>> {
             let value = if name == "Credential" { split_once(value, b'/').0 } else { value };
             let list = if name == "oauth_consumer_key" { &mut application } else { &mut signers };
             if !value.is_empty() && list.len() < most {
-                let signer = [scheme, b" ", name.as_bytes(), b"=", value].concat();
+                let mut signer = [scheme, b" ", name.as_bytes(), b"="].concat();
+                let mut bytes = value.iter();
+                while let Some(byte) = bytes.next() {
+                    signer.extend(if is_quoted && *byte == b'\\' {
+                        bytes.next()
+                    } else {
+                        Some(byte)
+                    });
+                }
                 list.extend((!list.contains(&signer)).then_some(signer));
             }
         }

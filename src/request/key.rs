@@ -188,7 +188,7 @@ impl Source {
                 for line in request.headers.all(name) {
                     let key = |sent: &'r [u8]| header_key(name, sent.trim_ascii());
                     match name.as_str() {
-                        "authorization" => {
+                        name if credential::is_in(name) => {
                             credential::split(line).for_each(|one| keys.add_credential(key(one)))
                         }
                         _ => keys.add(key(line)),
@@ -256,10 +256,15 @@ impl Source {
             Kind::Header(name) => {
                 let (key, mut keys) =
                     (owned(&header_key(name, text.as_bytes()).text), Keys::default());
-                if name != "authorization" {
+                if !credential::is_in(name) {
                     return vec![key];
                 }
+                // A signer may be named in quotes, as its requests do, but without their signature.
+                let is_alone = !key.text.contains(&b',') && key.text.ends_with(b"\"");
+                let signed = [&key.text, &b",mac=0"[..]].concat();
+                let signers = if is_alone { credential::signers(&signed, 1) } else { Vec::new() };
                 keys.add_credential(key);
+                signers.into_iter().for_each(|signer| keys.add(Key::new(signer)));
                 keys.values
             }
             Kind::Address(networks) => {
@@ -288,7 +293,7 @@ impl Source {
 
 fn header_key<'r>(name: &str, sent: &'r [u8]) -> Key<'r> {
     let text = match name {
-        "authorization" => credential::usual(sent),
+        name if credential::is_in(name) => credential::usual(sent),
         ":authority" => host_name(sent).into(),
         _ => return Key::new(sent),
     };

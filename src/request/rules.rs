@@ -185,7 +185,7 @@ impl Matcher {
                     let value = value.as_bytes();
                     sent.eq_ignore_ascii_case(value) || host_name(sent).eq_ignore_ascii_case(value)
                 }
-                "authorization" => {
+                name if super::credential::is_in(name) => {
                     super::credential::usual(sent) == super::credential::usual(value.as_bytes())
                 }
                 _ => sent == value.as_bytes(),

@@ -68,7 +68,7 @@ fn a_credential_is_one_key_and_repeated_ones_are_several() {
     for (line, expected) in [
         (signed, &[signer][..]),
         (digest, &[digest]),
-        (&format!(r#"{digest}, response="0f""#), &[r#"Digest username=a, \"b"#]),
+        (&format!(r#"{digest}, response="0f""#), &[r#"Digest username=a, "b"#]),
         (&format!("{signed},bearer   Tok"), &[signer, "Bearer Tok"]),
         (&signed.replace("AWS4-HMAC", "aws4-hmac").replace("Cred", "CRED"), &[signer]),
         (&format!("{signed}, Credential=z"), &[signer, "AWS4-HMAC-SHA256 Credential=z"]),
@@ -86,7 +86,9 @@ fn a_credential_is_one_key_and_repeated_ones_are_several() {
         ("junk\",Bearer tok,bearer\ttok", &["junk\"", "Bearer tok"]),
         ("NoScheme", &["NoScheme"]),
     ] {
-        assert_eq!(keys(json!({"header": "Authorization"}), &[("authorization", line)]), expected);
+        for name in ["authorization", "proxy-authorization"] {
+            assert_eq!(keys(json!({"header": name.to_uppercase()}), &[(name, line)]), expected);
+        }
     }
 }
 

@@ -61,6 +61,8 @@ async fn orders_end_and_name_one_source_and_one_limit() -> Result<()> {
     let refused = async |words| api.command(words).await.unwrap_err();
     assert_says(refused("client block URL ann").await, &["--source: address, header:x-client-id"]);
     let grant = "client grant URL ann 3 --source X-Client-Id";
+    let keyless = "client block URL 0000000000000000 --source x-client-id";
+    assert_says(refused(keyless).await, &["requests with no key"]);
     assert_says(refused(grant).await, &["--limit: default, default-86400s"]);
     assert_says(refused("client block URL ::1 --source address --for 1y").await, &["31 days"]);
 

@@ -16,7 +16,7 @@ async fn credentials_and_hosts_name_one_client_each() -> Result<()> {
             "signed",
             keyed_by(
                 json!({"header": "authorization"}),
-                json!([{"key": "bearer stolen", "burst": 0}]),
+                json!([{"key": "bearer stolen", "burst": 0}, {"key": r#"Hawk id="eve""#, "burst": 0}]),
             ),
         )
         .limiter(
@@ -44,6 +44,7 @@ async fn credentials_and_hosts_name_one_client_each() -> Result<()> {
             (auth("bearer  tok"), 0),
             (auth("Bearer new").with("authorization", "BEARER tok"), 0),
             (auth("Bearer stolen"), 0),
+            (auth(r#"hawk ts="1", id="e\ve", mac="YQ==""#), 0),
             (auth("a=b").with("authorization", "Bearer stolen"), 0),
         ])
         .await?;

@@ -89,5 +89,7 @@ fn no_error_prints_a_password_or_a_key() {
         assert!(!said.contains("hunter"), "{said}");
     }
     assert_says(&error(&["status", &format!("http://ann:hunter@{server}")]), &[&server]);
+    let url = r#"{"fleet": {"cluster": "redis://:hunter@store"}}"#;
+    assert!(!run(&mut tidegate(&["check", "-"]), url).unwrap_err().contains("hunter"));
     assert!(!error(&["digest", "Bearer", "--hunter"]).contains("hunter"));
 }

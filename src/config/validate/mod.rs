@@ -91,14 +91,19 @@ pub fn config(config: &Config) -> Checked {
     within(config.table.clients.map(f64::from), 1.0, MAX_TABLE_CLIENTS.into(), "table", "clients")?;
     config.fleet.iter().try_for_each(|fleet| {
         require(
-            !fleet.cluster.is_empty(),
+            // A URL may hold a password, and the name is shown in logs.
+            !fleet.cluster.is_empty() && !is_store_url(&fleet.cluster),
             "fleet",
             "cluster",
-            "must name the cluster that reaches Redis",
+            "must name the Envoy cluster that reaches Redis, and is no URL",
         )?;
         within(fleet.replicas.map(f64::from), 1.0, 10_000.0, "fleet", "replicas")?;
         within(fleet.timeout.map(|it| it.seconds().0), 0.05, 5.0, "fleet", "timeout")
     })
+}
+
+fn is_store_url(text: &str) -> bool {
+    ["redis://", "rediss://", "valkey://", "valkeys://"].iter().any(|it| text.starts_with(it))
 }
 
 const TEMPLATE: &str =
