@@ -5,7 +5,7 @@ stores:
 	@scripts/tool valkey redis-server
 
 test-fleet: module command envoy stores
-	$(call system-tests,fleet) --test-threads 2
+	$(call system-tests,fleet) --test-threads 5
 
 # For example: make fleet-bench ARGS="cpu". ARGS=--help lists the rest.
 fleet-bench: module envoy stores

@@ -33,11 +33,9 @@ lint-workflows:
 	@scripts/tool actionlint shellcheck
 	actionlint .github/workflows/*.yml
 
-test: test-istio
-
 test-istio: package envoy
 	cargo build $(NATIVE) --bin tidegate
-	$(call system-tests,istio)
+	$(call system-tests,istio) --test-threads 3
 
 # Compares the ways that a shedding sidecar and its callers can behave. Takes about five minutes.
 sick-pod: module envoy

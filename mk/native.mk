@@ -10,8 +10,6 @@ NATIVE_SAMPLE := envoy::exactness:: envoy::protocols:: envoy::outcomes:: envoy::
 panicking: rust
 	cargo build $(NATIVE) --example panicking
 
-test: test-native
-
 test-native: package command envoy panicking
 	@scripts/tool envoy-$(OLDEST_ENVOY_VERSION)
 	OLD_ENVOY=$(CURDIR)/.tools/bin/envoy-$(OLDEST_ENVOY_VERSION) TIDEGATE_BUILD=native \

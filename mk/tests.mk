@@ -6,8 +6,8 @@ OVERLOADS := auto mixed overload
 # Long tests of the limiter's own logic. They ask nothing of Envoy that the others do not.
 SAME_ON_EVERY_ENVOY := $(OVERLOADS) removal
 # Tests that mostly wait, and work that only computes.
-WAITING = test-tools test-fleet test-envoy test-monitoring
-COMPUTING = test-sim released-if-possible test-wasm $(ALSO)
+WAITING = test-tools test-fleet test-envoy test-monitoring test-istio test-native test-upgrade-if-possible
+COMPUTING = library test-sim released-if-possible test-wasm $(ALSO)
 
 .PHONY: test-side-by-side test-overloads released-if-possible lint-page command test-envoy saboteur soak test-upgrade test-upgrade-if-possible lint-saboteur
 
@@ -45,8 +45,6 @@ test-upgrade: module envoy stores
 	$(call system-tests,upgrade) --test-threads 4
 
 # A source archive or a shallow clone can still run all the other tests.
-test: test-upgrade-if-possible
-
 released-if-possible: rust
 	@scripts/build-released || [ $$? = 3 ]
 
