@@ -77,19 +77,15 @@ async fn official_clients_are_charged(model: SocketAddr) -> Result<()> {
     Ok(())
 }
 
+/// The model is a stand-in, unless `make test-llama` names a real one.
 #[tokio::test]
 async fn the_official_clients_are_charged_what_they_used() -> Result<()> {
-    let model = Llm::start()?;
-    official_clients_are_charged(model.address()).await
-}
-
-/// `make test-llama` runs it.
-#[tokio::test]
-#[ignore = "needs a model"]
-async fn a_real_llama_server_is_charged_for() -> Result<()> {
+    let Ok(real) = std::env::var("LLAMA_MODEL") else {
+        return official_clients_are_charged(Llm::start()?.address()).await;
+    };
     let port = Port::reserve()?;
     let _server = Command::new("llama-server")
-        .args(["--model", &std::env::var("LLAMA_MODEL")?, "--host", "127.0.0.1"])
+        .args(["--model", &real, "--host", "127.0.0.1"])
         .args(["--port", &port.address().port().to_string(), "--threads", "1", "--ignore-eos"])
         .stdout(Stdio::null())
         .stderr(Stdio::null())
