@@ -8,9 +8,10 @@ lab: rust
 	cargo build --locked --release -p tidegate-lab
 
 noop: rust
-	cargo build --locked --profile module --target $(WASM_TARGET) -p tidegate-noop
+	cargo build --locked --profile module --target $(WASM_TARGET) -p tidegate-noop --lib --example reader
 	@mkdir -p dist
 	cp target/$(WASM_TARGET)/module/tidegate_noop.wasm dist/noop.wasm
+	cp target/$(WASM_TARGET)/module/examples/reader.wasm dist/reader.wasm
 
 postgresql:
 	@scripts/tool postgresql

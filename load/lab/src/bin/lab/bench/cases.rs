@@ -21,7 +21,9 @@ const OVERRIDES: usize = 10_000;
 pub struct Fixtures {
     pub upstream: SocketAddr,
     pub ratelimit: SocketAddr,
+    pub llm: SocketAddr,
     pub noop: PathBuf,
+    pub reader: PathBuf,
 }
 
 #[derive(Clone)]
@@ -31,6 +33,8 @@ pub enum Filter {
     LocalRatelimit,
     RatelimitService,
     Noop,
+    /// A module that reads each chunk of a response, and does nothing with it.
+    Reader,
     Tidegate(Value),
 }
 
@@ -77,6 +81,20 @@ fn many_rules() -> Filter {
     roomy(json!({"client": {"burst": 0}, "rules": rules, "overrides": overrides(OVERRIDES)}))
 }
 
+/// One limit on the client's key, one on a key of its own, and one for everyone.
+fn stacked_limits() -> Filter {
+    roomy(json!({"limits": [
+        {"name": "monthly", "windows": ["1000000000/month"]},
+        {"name": "site", "key": [{"header": "host"}], "rate": 1_000_000},
+        {"name": "api", "match": {"path": "/api/**"}, "key": "everyone", "rate": 1_000_000},
+    ]}))
+}
+
+fn token_limit() -> Filter {
+    let limit = json!({"name": "tokens", "rate": 1_000_000, "cost": {"from": "llm_usage"}});
+    roomy(json!({"limits": [limit]}))
+}
+
 pub fn overrides(count: usize) -> Value {
     (0..count).map(|client| json!({"key": Key::name(client), "rate": 100_000 + client})).collect()
 }
@@ -87,6 +105,7 @@ pub fn all() -> Vec<Case> {
     let clients = |clients| Traffic { clients, ..usual };
     let http2 = Traffic { protocol: Protocol::Http2, ..usual };
     let grpc = Traffic { grpc: true, ..http2 };
+    let streams = Traffic { events: 1000, ..usual };
     let client = |client: Value| roomy(json!({"client": client}));
     let plain = || roomy(json!({}));
     let base = |name, filter, traffic| Case {
@@ -123,6 +142,9 @@ pub fn all() -> Vec<Case> {
         // The slow refill keeps every client in debt, and so in the table.
         held("100k-clients", in_debt(), clients(100_000), "noop", 1.35),
         held("many-rules", many_rules(), usual, "noop", 1.35),
+        held("stacked-limits", stacked_limits(), usual, "tidegate", 1.1),
+        base("reader-stream", Filter::Reader, streams),
+        held("llm-stream", token_limit(), streams, "reader-stream", 1.25),
         base("noop-jwt", Filter::Noop, keyed(Key::Jwt)),
         held(
             "jwt",
@@ -174,6 +196,8 @@ pub fn all() -> Vec<Case> {
     for (name, wasm) in [
         ("native-near-quota", "near-quota"),
         ("native-many-rules", "many-rules"),
+        ("native-stacked-limits", "stacked-limits"),
+        ("native-llm-stream", "llm-stream"),
         ("native-address", "address"),
         ("native-http2", "http2"),
         ("native-grpc", "grpc"),
@@ -201,18 +225,18 @@ impl Case {
         }
         let bucket =
             json!({"max_tokens": 1_000_000, "tokens_per_fill": 1_000_000, "fill_interval": "1s"});
+        let module = |path| {
+            let plugin = Plugin::from_text("").module(path);
+            Some(plugin.with(json!({"failure_policy": "FAIL_CLOSED"})).filter())
+        };
         let filter = match &self.filter {
             Filter::None => None,
             Filter::LocalRatelimit => Some(merge(
                 native::local_ratelimit(Some(bucket.clone()), bucket),
                 json!({"typed_config": {"enable_x_ratelimit_headers": "DRAFT_VERSION_03"}}),
             )),
-            Filter::Noop => Some(
-                Plugin::from_text("")
-                    .module(&fixtures.noop)
-                    .with(json!({"failure_policy": "FAIL_CLOSED"}))
-                    .filter(),
-            ),
+            Filter::Noop => module(&fixtures.noop),
+            Filter::Reader => module(&fixtures.reader),
             Filter::RatelimitService => {
                 bootstrap = bootstrap.cluster(http2_cluster(RATELIMIT_CLUSTER, fixtures.ratelimit));
                 route["route"]["rate_limits"] = native::per_client();
@@ -226,6 +250,7 @@ impl Case {
             }
         };
         let cluster = match self.traffic.protocol {
+            _ if self.traffic.events > 0 => cluster(UPSTREAM, fixtures.llm),
             Protocol::Http1 => cluster(UPSTREAM, fixtures.upstream),
             Protocol::Http2 => http2_cluster(UPSTREAM, fixtures.upstream),
         };

@@ -17,6 +17,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use tidegate_lab::config::{MAIN, Plugin};
+use tidegate_lab::llm::Llm;
 use tidegate_lab::model::{CLIENT_HEADER, percentile};
 use tidegate_lab::{Client, Envoy, Upstream, get};
 use traffic::{Load, Tally};
@@ -46,15 +47,20 @@ pub struct Args {
     idle_seconds: NonZeroUsize,
     #[arg(long, default_value = "dist/noop.wasm")]
     noop: PathBuf,
+    #[arg(long, default_value = "dist/reader.wasm")]
+    reader: PathBuf,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let upstream = Upstream::instant()?;
     let ratelimit = ratelimit::start()?;
+    let llm = Llm::start()?;
     let fixtures = Fixtures {
         upstream: upstream.address(),
         ratelimit: ratelimit.address(),
+        llm: llm.address(),
         noop: args.noop.clone(),
+        reader: args.reader.clone(),
     };
     let cases = selected(&args.case)?;
     if !cases.is_empty() {
@@ -110,7 +116,8 @@ impl Subject {
     async fn warm_up(case: Case, fixtures: &Fixtures) -> Result<Self> {
         let envoy = case.bootstrap(fixtures).start().await?;
         let mut load = Load::connect(envoy.address(MAIN), case.traffic).await?;
-        let requests = (WARM_UP_REQUESTS * case.workers).max(case.traffic.clients);
+        let requests = WARM_UP_REQUESTS * case.workers / case.traffic.events.max(1);
+        let requests = requests.max(case.traffic.clients);
         load.send_while(|sent| sent < requests).await?;
         Ok(Self { case, envoy, load, costs: Vec::new(), total: Tally::default() })
     }
@@ -161,6 +168,10 @@ impl Subject {
             "{unexpected} of {requests} responses were not the expected {}",
             self.case.traffic.status,
         );
+        if self.case.traffic.events > 0 && matches!(self.case.filter, Filter::Tidegate(_)) {
+            let settled = self.envoy.stats("reported").await?;
+            ensure!(settled.values().any(|count| *count > 0), "no stream's usage was read");
+        }
         match self.case.filter {
             Filter::Tidegate(_) => self.envoy.ensure_tidegate_ran().await?,
             Filter::RatelimitService => ensure!(

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::net::{Ipv4Addr, SocketAddr};
 use tidegate_lab::model::CLIENT_HEADER;
 use tidegate_lab::upstream::script;
-use tidegate_lab::{Connection, Protocol, Request, get, jwt};
+use tidegate_lab::{Connection, Protocol, Request, get, jwt, llm};
 
 const CONNECTIONS: usize = 32;
 /// An empty gRPC message.
@@ -41,6 +41,8 @@ impl Key {
 pub struct Traffic {
     pub protocol: Protocol,
     pub grpc: bool,
+    /// Above zero, each response is a language model's stream of this many events, 1 ms apart.
+    pub events: usize,
     pub key: Key,
     /// They take turns.
     pub clients: usize,
@@ -52,12 +54,21 @@ impl Traffic {
     pub const USUAL: Self = Self {
         protocol: Protocol::Http1,
         grpc: false,
+        events: 0,
         key: Key::Header,
         clients: 100,
         status: 200,
     };
 
     fn request(&self, (name, value): &(&str, String)) -> Request {
+        if self.events > 0 {
+            let options = json!({"include_usage": true});
+            let body =
+                json!({"max_tokens": self.events, "stream": true, "stream_options": options});
+            let mut request = get("/v1/chat/completions", &[(name, value), (llm::TOKEN_MS, "1")]);
+            *request.method_mut() = Method::POST;
+            return request.map(|_| body.to_string().into());
+        }
         if !self.grpc {
             return get("/api", &[(name, value)]);
         }
