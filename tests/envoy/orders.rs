@@ -70,6 +70,8 @@ async fn orders_end_and_name_one_source_and_one_limit() -> Result<()> {
     api.command("client block URL 127.0.0.7 --source address --for 4s").await?;
     api.allows([(nobody(), 0), (by("bob"), 0)]).await?;
     until("the block's end", async || api.code(&nobody()).await, |code| *code == 200).await?;
+    // The other worker lifts it on its own next tick.
+    pause(1.0).await;
     assert_eq!(api.spend(&by("ann")).await?, 2);
     assert!(api.status().await?.orders.is_empty());
     Ok(())
