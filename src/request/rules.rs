@@ -6,7 +6,7 @@
 use super::address::Translation;
 use super::path::{self, Holds, Template};
 use super::{Request, host_name};
-use crate::config::{Limit, Match, Rule, address_range, envoy_header};
+use crate::config::{Limit, List, Match, Rule, address_range, envoy_header};
 use ipnet::IpNet;
 
 /// A header with more items than this may hold any value. Every rule would search them all.
@@ -18,6 +18,8 @@ pub type Found = Vec<Option<usize>>;
 struct Matcher {
     exempt: bool,
     shadow: bool,
+    /// It has no condition but on the path, as most have.
+    by_path_alone: bool,
     templates: Vec<Template>,
     prefixes: Vec<Vec<u8>>,
     methods: Vec<String>,
@@ -113,9 +115,12 @@ impl Matcher {
             false => path::readings(text).unwrap_or_else(|| vec![text.to_ascii_lowercase()]),
         };
         let literal = |text: &[u8]| spellings(text).into_iter().next().unwrap_or_default();
+        let others =
+            Match { path: List::default(), path_prefix: List::default(), ..conditions.clone() };
         Self {
             exempt,
             shadow,
+            by_path_alone: others == Match::default(),
             templates: conditions
                 .path
                 .0
@@ -151,6 +156,9 @@ impl Matcher {
     }
 
     fn apart_from_path(&self, request: &Request, translation: &Translation) -> Holds {
+        if self.by_path_alone {
+            return Holds::Yes;
+        }
         let on_method = |method: &String| request.method().eq_ignore_ascii_case(method.as_bytes());
         let on_host = |pattern: &String| is_host(pattern, &host_name(request.authority()));
         let on_range = |range: &IpNet| match request.address() {

@@ -13,7 +13,7 @@ const MAGIC: &[u8] = b"tidegat";
 pub const TRAILER_BYTES: usize = MAGIC.len() + 1;
 
 /// An attempt fails only when another worker's succeeds, so this many in a row means a fault.
-const MAX_ATTEMPTS: usize = 128;
+pub const MAX_ATTEMPTS: usize = 128;
 
 /// The host takes a token of 0 as "overwrite"; this one makes a write create-if-absent.
 const ABSENT: u32 = u32::MAX;
@@ -51,6 +51,14 @@ impl Kind {
 pub struct Key {
     pub bytes: Vec<u8>,
     kind: &'static Kind,
+}
+
+/// A record as it was read.
+pub struct Loaded {
+    pub bytes: Vec<u8>,
+    cas: u32,
+    /// Where it is kept, if a newer release's record has its key.
+    beside: Option<Key>,
 }
 
 /// One limiter's part of the shared data.
@@ -124,31 +132,40 @@ impl Store {
         Key { bytes: [self.prefix.as_bytes(), kind.name.as_bytes(), b"\0", id].concat(), kind }
     }
 
+    pub fn load(&self, key: &Key) -> Loaded {
+        let (mut bytes, cas) = self.host.get(&key.bytes).unwrap_or((Vec::new(), ABSENT));
+        if let Some(version) = bytes.pop() {
+            let ours = bytes.ends_with(MAGIC);
+            if ours && version > key.kind.version() {
+                // After a rollback the newer release's record is left whole for its return.
+                self.telemetry.fault(Fault::NewerRecord, "");
+                let bytes = [key.bytes.as_slice(), &[0, key.kind.version()]].concat();
+                let key = Key { bytes, ..*key };
+                let loaded = self.load(&key);
+                return Loaded { beside: loaded.beside.or(Some(key)), ..loaded };
+            }
+            bytes.truncate(bytes.len().saturating_sub(MAGIC.len()));
+            bytes = key.kind.upgrade(version, bytes).filter(|_| ours).unwrap_or_else(|| {
+                self.telemetry.fault(Fault::CorruptRecord, "");
+                Vec::new()
+            });
+        }
+        Loaded { bytes, cas, beside: None }
+    }
+
+    /// Stores the record, unless another worker has changed it since it was loaded.
+    pub fn swap(&self, key: &Key, Loaded { mut bytes, cas, beside }: Loaded) -> bool {
+        bytes.extend_from_slice(MAGIC);
+        bytes.push(key.kind.version());
+        self.host.set(&beside.as_ref().unwrap_or(key).bytes, &bytes, cas)
+    }
+
     /// Applies `change`, again after each lost race, and stores the bytes if it returns true.
     /// False means that no attempt won.
     pub fn update_bytes(&self, key: &Key, change: &mut dyn FnMut(&mut Vec<u8>) -> bool) -> bool {
         for _ in 0..MAX_ATTEMPTS {
-            let (mut bytes, cas) = self.host.get(&key.bytes).unwrap_or((Vec::new(), ABSENT));
-            if let Some(version) = bytes.pop() {
-                let ours = bytes.ends_with(MAGIC);
-                if ours && version > key.kind.version() {
-                    // After a rollback the newer release's record is left whole for its return.
-                    self.telemetry.fault(Fault::NewerRecord, "");
-                    let bytes = [key.bytes.as_slice(), &[0, key.kind.version()]].concat();
-                    return self.update_bytes(&Key { bytes, ..*key }, change);
-                }
-                bytes.truncate(bytes.len().saturating_sub(MAGIC.len()));
-                bytes = key.kind.upgrade(version, bytes).filter(|_| ours).unwrap_or_else(|| {
-                    self.telemetry.fault(Fault::CorruptRecord, "");
-                    Vec::new()
-                });
-            }
-            if !change(&mut bytes) {
-                return true;
-            }
-            bytes.extend_from_slice(MAGIC);
-            bytes.push(key.kind.version());
-            if self.host.set(&key.bytes, &bytes, cas) {
+            let mut loaded = self.load(key);
+            if !change(&mut loaded.bytes) || self.swap(key, loaded) {
                 return true;
             }
         }

@@ -66,6 +66,32 @@ fn a_request_that_loses_the_race_for_a_last_token_is_refunded() {
 }
 
 #[test]
+fn whichever_swap_is_lost_each_request_is_charged_once_or_not_at_all() {
+    let request = of("acme", "ann");
+    for_all(100, ([1..4usize, 1..4, 1..4], 0..2usize), |(sizes, earlier_swaps)| {
+        let [own, user, org] = sizes.map(|size| format!("{size}/day"));
+        let limits = json!([by_org(&org), {"name": "user", "rate": user}]);
+        let config = json!({"client": {"rate": own}, "limits": limits});
+        let proxy = std::rc::Rc::new(Proxy::new(2, config));
+        // A worker's first request makes swaps of its own.
+        assert!(
+            [(0, "x"), (1, "y")].iter().all(|(worker, it)| proxy.admits_on(*worker, &of(it, it)))
+        );
+        let (rival, won) = (proxy.clone(), std::rc::Rc::new(std::cell::Cell::new(false)));
+        let noted = won.clone();
+        let mut hooks = proxy.host.before_set.borrow_mut();
+        hooks.push(Box::new(move || noted.set(rival.admits_on(1, &request))));
+        (0..earlier_swaps).for_each(|_| hooks.push(Box::new(|| {})));
+        drop(hooks);
+        let raced = usize::from(proxy.admits_on(0, &request)) + usize::from(won.get());
+        let least = sizes.into_iter().min().unwrap();
+        assert_eq!(raced + proxy.burst(9, &request), least);
+        let elsewhere = (0..9).filter(|org| proxy.admits(&of(&org.to_string(), "ann"))).count();
+        assert_eq!(least + elsewhere, sizes[0].min(sizes[1]));
+    });
+}
+
+#[test]
 fn a_refusal_names_every_limit_without_room_and_waits_for_the_slowest() {
     let config = json!({"client": {"rate": "1/min"}, "limits": [by_org("1/h")]});
     let proxy = Proxy::new(1, config);

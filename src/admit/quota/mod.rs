@@ -17,7 +17,7 @@ pub use reset::Reset;
 pub use sizes::Sizes;
 pub use slot::Client;
 pub use tab::Tab;
-pub use table::Table;
+pub use table::{Slot, Table};
 pub use window::{Window, charged_lately};
 
 use crate::config::Terms;
@@ -180,11 +180,10 @@ impl Quota {
         }
     }
 
-    pub fn charge(&mut self, client: &mut Client, cost: Tokens) -> Result<(), Exceeded> {
-        self.check(client, cost)?;
+    /// Takes the room that [`Self::check`] has just found.
+    pub fn take(&mut self, client: &mut Client, cost: Tokens) {
         self.in_flight.iter().for_each(|cap| cap.add(client, 1.0));
         self.add(client, cost);
-        Ok(())
     }
 
     /// Whether there is room for a request, which is not charged.

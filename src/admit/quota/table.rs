@@ -10,9 +10,10 @@ use super::slot::{self, Client};
 use crate::config::Config;
 use crate::host::MetricId;
 use crate::request::digest::ClientId;
-use crate::store::{Key, Kind, Store, TRAILER_BYTES};
+use crate::store::{Key, Kind, Loaded, MAX_ATTEMPTS, Store, TRAILER_BYTES};
 use crate::telemetry::Fault;
 use crate::units::{Seconds, seconds};
+use std::ops::Range;
 use std::rc::Rc;
 
 const CLIENTS: Kind = Kind::new("clients");
@@ -38,6 +39,14 @@ pub struct Table {
     clock: Rc<WallClock>,
     occupancy: MetricId,
     evictions: MetricId,
+}
+
+/// A client that has been read, and may be changed and then stored.
+pub struct Slot {
+    pub id: ClientId,
+    pub client: Client,
+    set: Loaded,
+    place: Range<usize>,
 }
 
 #[derive(Default)]
@@ -121,32 +130,37 @@ impl Table {
         id: ClientId,
         change: &mut dyn FnMut(&mut Client) -> bool,
     ) -> bool {
+        for _ in 0..MAX_ATTEMPTS {
+            let mut slot = self.open(now, id);
+            if !change(&mut slot.client) || self.commit(slot, now) {
+                return true;
+            }
+        }
+        self.store.telemetry.fault(Fault::Contention, "");
+        false
+    }
+
+    pub fn open(&mut self, now: Seconds, id: ClientId) -> Slot {
         self.turn_to(Self::set_of(id));
-        let mut turnover = Turnover::default();
-        let stored = self.store.update_bytes(&self.key, &mut |set| {
-            turnover = Turnover::default();
-            let place = slot::locate(set, id).unwrap_or_else(|| {
-                self.store.telemetry.fault(Fault::CorruptRecord, "");
-                set.clear();
-                0..0
-            });
-            let mut client = Client::load(
-                set.get(place.clone()).unwrap_or_default(),
-                id,
-                &self.sizes,
-                &self.clock,
-                now,
-            );
-            if !change(&mut client) {
-                return false;
-            }
-            turnover.added = place.is_empty().into();
-            client.store(set, place);
-            if turnover.added > 0 || self.overflows(set) {
-                self.make_room(set, id, now, &mut turnover);
-            }
-            true
+        let mut set = self.store.load(&self.key);
+        let place = slot::locate(&set.bytes, id).unwrap_or_else(|| {
+            self.store.telemetry.fault(Fault::CorruptRecord, "");
+            set.bytes.clear();
+            0..0
         });
+        let stored = set.bytes.get(place.clone()).unwrap_or_default();
+        Slot { id, client: Client::load(stored, id, &self.sizes, &self.clock, now), set, place }
+    }
+
+    /// Stores the client, unless its set has changed since it was opened.
+    pub fn commit(&mut self, Slot { id, client, mut set, place }: Slot, now: Seconds) -> bool {
+        let mut turnover = Turnover { added: place.is_empty().into(), ..Turnover::default() };
+        client.store(&mut set.bytes, place);
+        if turnover.added > 0 || self.overflows(&set.bytes) {
+            self.make_room(&mut set.bytes, id, now, &mut turnover);
+        }
+        self.turn_to(Self::set_of(id));
+        let stored = self.store.swap(&self.key, set);
         let growth = turnover.added - turnover.forgotten - turnover.evicted;
         for (metric, amount) in [(self.occupancy, growth), (self.evictions, turnover.evicted)] {
             if stored && amount != 0 {

@@ -30,7 +30,9 @@ impl Rig {
 
     fn charge(&mut self, now: f64, id: ClientId, cost: f64) -> Result<(), Exceeded> {
         self.host.wall_clock.set(seconds(now));
-        let charge = |client: &mut Client| self.quota.charge(client, tokens(cost));
+        let charge = |client: &mut Client| {
+            self.quota.check(client, tokens(cost)).map(|()| self.quota.take(client, tokens(cost)))
+        };
         self.table.update(seconds(now), id, charge).unwrap()
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::admit::cost::Habits;
 use crate::admit::decision::{Owner, Reason};
-use crate::admit::quota::{Client, Exceeded, InFlightCap, Table};
+use crate::admit::quota::{Client, Exceeded, InFlightCap, Slot, Table};
 use crate::admit::reply::Refusal;
 use crate::admit::reply::quota_headers::Policy;
 use crate::admit::terms::{Account, Classifier, Treatment};
@@ -44,40 +44,41 @@ pub fn share_holder(caller: &Caller, table: &mut Table, now: Seconds) -> ClientI
 /// The client whose slot is to be seen once the request is within its quotas, and who sees it.
 pub type Visit<'a> = (ClientId, &'a mut dyn FnMut(&mut Client));
 
-/// Asks one account for room, and notes a refusal in it. With `charged` it takes the room too,
-/// and `charged` sees the client's slot in the same swap.
-fn ask(
+/// Whether the account has room in `client`. If not, it notes its refusal.
+fn check(account: &mut Account, cost: Tokens, client: &mut Client) -> bool {
+    // What follows an internal redirect reserves nothing.
+    let habits = account.habits.filter(|_| account.cost != Some(Tokens::ZERO));
+    if let Some(usual) = habits.and_then(|scope| Habits::read(client, scope).usual_cost()) {
+        account.cost = Some(usual.min(account.quota.smallest()));
+    }
+    let exceeded = account.quota.check(client, account.cost.unwrap_or(cost)).err();
+    account.refusal = exceeded.map(|exceeded| match exceeded {
+        Exceeded::Tokens { wait } => Refusal { reason: Reason::Quota, wait: Some(wait) },
+        Exceeded::InFlight => Refusal::briefly(Reason::ClientInFlight),
+    });
+    account.refusal.is_none()
+}
+
+/// Charges one account if it has room, and then shows `visit` the client's slot in the same swap.
+fn charge(
     account: &mut Account,
     cost: Tokens,
     table: &mut Table,
     now: Seconds,
-    mut charged: Option<&mut dyn FnMut(&mut Client)>,
+    visit: &mut dyn FnMut(&mut Client),
 ) -> bool {
-    let (quota, mut cost) = (&mut account.quota, account.cost.unwrap_or(cost));
-    // What follows an internal redirect reserves nothing.
-    let habits = account.habits.filter(|_| cost > Tokens::ZERO);
-    // The outer result says whether the slot is stored.
-    let answer = table.update(now, account.client, |client| {
-        if let Some(usual) = habits.and_then(|scope| Habits::read(client, scope).usual_cost()) {
-            cost = usual.min(quota.smallest());
-            account.cost = Some(cost);
+    let answered = table.update(now, account.client, |client| {
+        if !check(account, cost, client) {
+            // A refusal stores nothing, unless the buckets have yet to take up new terms.
+            return account.quota.take_up_terms(client).then_some(()).ok_or(());
         }
-        let answer = match &mut charged {
-            Some(visit) => quota.charge(client, cost).map(|()| visit(client)),
-            None => quota.check(client, cost),
-        };
-        // A refusal stores nothing, unless the buckets have yet to take up new terms.
-        let store = if answer.is_ok() { charged.is_some() } else { quota.take_up_terms(client) };
-        if store { Ok(answer) } else { Err(answer) }
+        account.quota.take(client, account.cost.unwrap_or(cost));
+        visit(client);
+        Ok(())
     });
-    account.refusal = match answer.map(|(Ok(answer) | Err(answer))| answer) {
-        Some(Ok(())) => None,
-        Some(Err(Exceeded::Tokens { wait })) => {
-            Some(Refusal { reason: Reason::Quota, wait: Some(wait) })
-        }
-        Some(Err(Exceeded::InFlight)) => Some(Refusal::briefly(Reason::ClientInFlight)),
-        None => Some(Refusal::briefly(Reason::Contention)),
-    };
+    if answered.is_none() {
+        account.refusal = Some(Refusal::briefly(Reason::Contention));
+    }
     account.refusal.is_none()
 }
 
@@ -125,10 +126,6 @@ impl Charge {
     }
 
     /// Charges every account, or none.
-    ///
-    /// Accounts lie in different records, and no swap covers two. So all are asked before any is
-    /// charged: a request that one refuses holds no token of another, even for a moment, and is
-    /// told a wait that is enough for all. Only one that loses a race for a last token is refunded.
     pub fn make(
         &mut self,
         table: &mut Table,
@@ -142,28 +139,82 @@ impl Charge {
             self.account.refusal = Some(Refusal::for_good(reason));
             return Err(Refusal::for_good(reason));
         }
-        let (cost, mut room) = (self.cost, true);
-        for account in &mut self.others {
-            room &= ask(account, cost, table, now, None);
-        }
         let own = &mut self.account;
-        room &= match visit.take_if(|(visited, _)| room && *visited == own.client) {
-            Some((_, visit)) => ask(own, cost, table, now, Some(visit)),
-            None if own.quota.is_empty() && own.quota.plan.is_none() => true,
-            None => ask(own, cost, table, now, room.then_some(&mut |_| {})),
+        let is_idle = own.quota.is_empty() && own.quota.plan.is_none();
+        let mut own_visit = visit.take_if(|(visited, _)| *visited == own.client).map(|it| it.1);
+        let skips_own = is_idle && own_visit.is_none();
+        let own_visit = &mut |client: &mut _| own_visit.iter_mut().for_each(|visit| visit(client));
+        self.made = match self.others.is_empty() {
+            true => skips_own || charge(own, self.cost, table, now, own_visit),
+            false => self.make_several(skips_own, table, now, own_visit),
         };
-        if room {
-            let charge = |account| ask(account, cost, table, now, Some(&mut |_| {}));
-            let lost = self.others.iter_mut().map(charge).position(|charged| !charged);
-            let charged = self.accounts().take(lost.map_or(0, |others| others + 1));
-            charged.for_each(|account| refund(account, cost, table, now));
-            self.made = lost.is_none();
-        }
         if let Some(refuser) = self.refuser() {
             return refuser.refusal.map_or(Ok(()), Err);
         }
         visit.into_iter().for_each(|(visited, visit)| table.edit(now, visited, visit));
         Ok(())
+    }
+
+    /// Accounts lie in different records, and no swap covers two. So all are checked before any is
+    /// charged: a request that one refuses holds no token of another, even for a moment, and is
+    /// told a wait that is enough for all. Only one that loses a race for a last token is refunded.
+    fn make_several(
+        &mut self,
+        skips_own: bool,
+        table: &mut Table,
+        now: Seconds,
+        own_visit: &mut dyn FnMut(&mut Client),
+    ) -> bool {
+        let (cost, own, mut room, mut new_terms) = (self.cost, self.account.client, true, false);
+        let mut slots: Vec<Slot> = Vec::with_capacity(self.others.len() + 1);
+        let mut accounts = Vec::from_iter(self.accounts().skip(skips_own.into()));
+        for account in &mut accounts {
+            let slot = match slots.iter_mut().find(|slot| slot.id == account.client) {
+                Some(slot) => slot,
+                None => slots.push_mut(table.open(now, account.client)),
+            };
+            if !check(account, cost, &mut slot.client) {
+                room = false;
+                new_terms |= account.quota.take_up_terms(&mut slot.client);
+            }
+        }
+        if !room {
+            slots.into_iter().filter(|_| new_terms).for_each(|slot| _ = table.commit(slot, now));
+            return false;
+        }
+        // The accounts before this place have been charged.
+        let mut charged = 0;
+        for mut slot in slots {
+            let (id, first) = (slot.id, charged);
+            for place in first..accounts.len() {
+                if let Some(account) = accounts.get_mut(place).filter(|it| it.client == id) {
+                    account.quota.take(&mut slot.client, account.cost.unwrap_or(cost));
+                    accounts.swap(place, charged);
+                    charged += 1;
+                }
+            }
+            let mut visit = |client: &mut Client| {
+                if id == own {
+                    own_visit(client)
+                }
+            };
+            visit(&mut slot.client);
+            if table.commit(slot, now) {
+                continue;
+            }
+            let mut again = accounts.iter_mut().take(charged).skip(first).enumerate();
+            let lost = again.position(|(index, account)| {
+                let visit: &mut dyn FnMut(&mut Client) =
+                    if index == 0 { &mut visit } else { &mut |_| {} };
+                !charge(account, cost, table, now, visit)
+            });
+            if let Some(lost) = lost {
+                let charged = accounts.into_iter().take(first + lost);
+                charged.for_each(|account| refund(account, cost, table, now));
+                return false;
+            }
+        }
+        true
     }
 
     fn refuser(&self) -> Option<&Account> {
@@ -184,12 +235,18 @@ impl Charge {
         if self.others.is_empty() || self.barred.is_some() {
             return tell(&mut [self.policy(&self.account, classifier)]);
         }
+        // The accounts of one limit lie together, and the client's own come first.
         let limit = |account: &Account| Some(account.owner).filter(|owner| owner.is_limit());
-        let mut limits = Vec::from_iter(self.all().map(limit));
-        limits.dedup();
-        let shown = |own| tightest(&mut self.all().filter(|account| limit(account) == own));
-        let shown = limits.into_iter().filter_map(shown);
-        tell(&mut Vec::from_iter(shown.map(|account| self.policy(account, classifier))))
+        let (mut policies, mut shown) = (Vec::with_capacity(self.others.len() + 1), &self.account);
+        for account in &self.others {
+            if limit(account) == limit(shown) {
+                shown = tightest(&mut [shown, account].into_iter()).unwrap_or(shown);
+            } else {
+                policies.push(self.policy(std::mem::replace(&mut shown, account), classifier));
+            }
+        }
+        policies.push(self.policy(shown, classifier));
+        tell(&mut policies)
     }
 
     fn policy<'a>(&self, account: &'a Account, classifier: &'a Classifier) -> Policy<'a> {
