@@ -108,6 +108,7 @@ callbacks! {
     http_get_headers_size: extern "C" fn(Request, u32) -> usize,
     http_get_headers: Fill<Header<'static>>,
     http_set_header: extern "C" fn(Request, u32, Bytes, Bytes) -> bool,
+    http_add_header: extern "C" fn(Request, u32, Bytes, Bytes) -> bool,
     http_get_body_size: extern "C" fn(Request, u32) -> usize,
     http_get_body_chunks_size: extern "C" fn(Request, u32) -> usize,
     http_get_body_chunks: Fill<Lent>,

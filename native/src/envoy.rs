@@ -107,6 +107,11 @@ impl Request {
         (callbacks().http_set_header)(self, map as u32, text(name), text(value));
     }
 
+    /// For a name that the response lacks. To replace one, Envoy first indexes the whole map.
+    pub fn add_response_header(self, name: &str, value: &str) {
+        (callbacks().http_add_header)(self, HeaderMap::Response as u32, text(name), text(value));
+    }
+
     /// The size of the chunk that the current hook was called for.
     pub fn chunk_size(self, body: Body) -> usize {
         (callbacks().http_get_body_size)(self, body as u32)

@@ -102,8 +102,14 @@ impl Stream {
     pub fn response_headers(&self, request: Request, complete: bool) {
         self.follow(Some(request), |limiter, id| {
             let headers = request.headers(HeaderMap::Response);
-            for (name, value) in limiter.response(id, Headers(&headers), complete, now()) {
-                request.set_header(HeaderMap::Response, name, &value);
+            let told = limiter.response(id, Headers(&headers), complete, now());
+            // Asked before any is set, which may free the bytes of the others.
+            let replaces = told.iter().any(|(name, _)| Headers(&headers).get(name).is_some());
+            for (name, value) in told {
+                match replaces {
+                    true => request.set_header(HeaderMap::Response, name, &value),
+                    false => request.add_response_header(name, &value),
+                }
             }
         });
     }

@@ -30,6 +30,13 @@ unsafe extern "C" {
         value: *const u8,
         value_size: usize,
     ) -> u32;
+    fn proxy_add_header_map_value(
+        map: u32,
+        name: *const u8,
+        name_size: usize,
+        value: *const u8,
+        value_size: usize,
+    ) -> u32;
     fn proxy_get_buffer_bytes(
         buffer: u32,
         start: usize,
@@ -116,6 +123,14 @@ pub fn set_header(map: HeaderMap, name: &str, value: &str) {
     let map = map as u32;
     unsafe {
         proxy_replace_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len())
+    };
+}
+
+/// For a name that the response lacks. To replace one, Envoy first indexes the whole map.
+pub fn add_response_header(name: &str, value: &str) {
+    let map = HeaderMap::Response as u32;
+    unsafe {
+        proxy_add_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len())
     };
 }
 

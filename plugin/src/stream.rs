@@ -80,10 +80,12 @@ impl HttpContext for Limited {
         let limiter = &mut self.running.borrow_mut().filter.limiter;
         if limiter.follows(self.id) {
             let map = abi::headers(HeaderMap::Response);
-            for (name, value) in
-                limiter.response(self.id, Headers(&header_map::decode(&map)), complete, abi::now())
-            {
-                abi::set_header(HeaderMap::Response, name, &value);
+            let theirs = Headers(&header_map::decode(&map));
+            for (name, value) in limiter.response(self.id, theirs, complete, abi::now()) {
+                match theirs.get(name) {
+                    Some(_) => abi::set_header(HeaderMap::Response, name, &value),
+                    None => abi::add_response_header(name, &value),
+                }
             }
         }
         Next::Continue

@@ -66,6 +66,13 @@ pub fn for_response(dialect: Dialect, policies: &mut [Policy], theirs: Headers) 
     {
         return Vec::new();
     }
+    // Most responses have no limits of their own, and this runs for each.
+    if !theirs.0.iter().any(|(name, _)| {
+        matches!(*name, b"ratelimit" | b"ratelimit-policy" | b"x-ratelimit-remaining")
+    }) && theirs.get(":status") != Some(b"429")
+    {
+        return describe(dialect, policies);
+    }
     let joined = |name| {
         let lines = theirs.all(name).filter(|line| !line.trim_ascii().is_empty());
         String::from_utf8_lossy(&Vec::from_iter(lines).join(&b", "[..])).into_owned()
