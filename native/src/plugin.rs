@@ -32,14 +32,14 @@ enum Job {
 }
 
 pub struct Accepted {
-    pub config: Config,
-    pub text: Vec<u8>,
+    pub config: Arc<Config>,
+    pub text: Arc<Vec<u8>>,
     pub plugin_name: String,
     pub limiter: String,
     pub loaded: Seconds,
 }
 
-fn take_job(text: &[u8], plugin_name: &str) -> Result<Job, ConfigError> {
+fn take_job(text: &Arc<Vec<u8>>, plugin_name: &str) -> Result<Job, ConfigError> {
     let config = Config::parse(text)?;
     Ok(match config.role {
         Role::Controller => Job::Nothing,
@@ -49,8 +49,8 @@ fn take_job(text: &[u8], plugin_name: &str) -> Result<Job, ConfigError> {
             let host: Rc<dyn Host> = Process::new(clock::MAIN_THREAD);
             let accepted = Accepted {
                 limiter: tidegate::runtime::naming::limiter(&host, &config, plugin_name),
-                config,
-                text: text.into(),
+                config: config.into(),
+                text: text.clone(),
                 plugin_name: plugin_name.into(),
                 loaded: clock::now(),
             };
@@ -67,7 +67,7 @@ impl Plugin {
         // The environment cannot change while the library is loaded.
         let plugin = refused_config::Plugin { name, environment: Vec::new() };
         let (mut job, mut refusal) = (Job::Nothing, None);
-        match take_job(text, &plugin.name) {
+        match take_job(&Arc::new(text.into()), &plugin.name) {
             Ok(taken) => job = taken,
             Err(error) => {
                 let error = tidegate::printable(&error.to_string());

@@ -7,6 +7,7 @@ use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::ContextType;
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 use tidegate::config::{Config, ConfigError, Role};
 use tidegate::request::Headers;
 use tidegate::runtime::filter::Filter;
@@ -57,7 +58,7 @@ impl Root {
     }
 }
 
-fn take_job(text: &[u8], plugin_name: &str) -> Result<Job, ConfigError> {
+fn take_job(text: &Arc<Vec<u8>>, plugin_name: &str) -> Result<Job, ConfigError> {
     let config = Config::parse(text)?;
     let mut ticker = Ticker::default();
     Ok(match config.role {
@@ -67,7 +68,7 @@ fn take_job(text: &[u8], plugin_name: &str) -> Result<Job, ConfigError> {
             Job::Service(Service::new(envoy::host()), ticker)
         }
         Role::Filter => {
-            let filter = Filter::new(envoy::host(), config, text, plugin_name, abi::now())?;
+            let filter = Filter::new(envoy::host(), config.into(), text, plugin_name, abi::now())?;
             ticker.set(filter.tick_period());
             Job::Filter(Rc::new(RefCell::new(Running { filter, ticker })))
         }
@@ -106,7 +107,7 @@ impl Context for Root {
 
 impl RootContext for Root {
     fn on_configure(&mut self, size: usize) -> bool {
-        let text = abi::buffer(Buffer::PluginConfig, size);
+        let text = Arc::new(abi::buffer(Buffer::PluginConfig, size));
         let name = abi::property(b"plugin_name").unwrap_or_default();
         let plugin =
             Plugin { name: String::from_utf8_lossy(&name).into(), environment: abi::environment() };

@@ -2,7 +2,7 @@
 
 use super::client::section_with_quota;
 use super::read::{Field, Items, Scalar, Unfit};
-use super::{Config, Cost, KeySource, Map, Match, Metering, Override, Plan, Terms};
+use super::{Config, Cost, KeySource, Map, Match, Metering, Overridden, Override, Plan, Terms};
 
 section_with_quota! {
     /// A quota that applies on top of the client's or its rule's, in buckets of its own.
@@ -100,7 +100,8 @@ impl Limit {
     pub fn all_terms<'a>(&'a self, config: &'a Config) -> impl Iterator<Item = Terms<'a>> {
         let plans = self.plans.0.iter().map(|(_, plan)| plan.terms());
         let overrides = config.overrides.iter().filter(|entry| entry.is_for(Some(self)));
-        let own = [Terms::default()].into_iter().chain(plans).chain(overrides.map(Override::terms));
+        let own =
+            [Terms::default()].into_iter().chain(plans).chain(overrides.map(Overridden::terms));
         own.map(|terms| terms.over(self.terms()))
     }
 }

@@ -86,6 +86,7 @@ mod cost;
 mod error;
 mod fleet;
 mod limit;
+mod overrides;
 mod period;
 mod read;
 mod rendered;
@@ -103,6 +104,7 @@ pub use cost::*;
 pub use error::ConfigError;
 pub use fleet::*;
 pub use limit::*;
+pub use overrides::{Overridden, Overrides};
 pub use period::Period;
 pub use response::*;
 pub use rule::*;
@@ -129,7 +131,8 @@ section! {
         /// Terms chosen by a claim or header value.
         pub plans: Option<Plans>,
         /// Terms for single clients. They win over plans.
-        pub overrides: Vec<Override>,
+        #[cfg_attr(feature = "schema", schemars(with = "Vec<Override>"))]
+        pub overrides: Overrides,
         /// Tried in order; the first that matches applies.
         pub rules: Vec<Rule>,
         /// Further quotas. Every one that matches applies.
@@ -208,7 +211,7 @@ impl Config {
 
     /// The field, if any, that cannot work unless `TIDEGATE_SECRET` is set.
     pub fn needs_secret(&self) -> Option<String> {
-        let by_digest = self.overrides.iter().position(|o| o.digest.is_some());
+        let by_digest = self.overrides.iter().position(|o| o.digest().is_some());
         let by_digest = by_digest.map(|index| format!("overrides[{index}].digest"));
         self.fleet.as_ref().map(|_| "fleet".into()).or(by_digest)
     }
@@ -224,7 +227,7 @@ impl Config {
             self.plans.iter().flat_map(|plans| &plans.terms.0).map(|(_, plan)| plan.terms());
         let own = [Terms::default(), self.client.anonymous.terms()].into_iter().chain(plans);
         let overrides = self.overrides.iter().filter(|entry| entry.is_for(None));
-        let own = own.chain(overrides.map(Override::terms));
+        let own = own.chain(overrides.map(Overridden::terms));
         own.map(|terms| terms.over(self.client.terms()))
     }
 

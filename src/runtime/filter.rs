@@ -12,6 +12,7 @@ use crate::runtime::{naming, refused_config, tick};
 use crate::store::{Kind, Store};
 use crate::units::Seconds;
 use std::rc::Rc;
+use std::sync::Arc;
 
 const SECRET: Kind = Kind::new("secret");
 
@@ -25,13 +26,15 @@ pub struct Filter {
     /// Whether the limiter or the controller has work that needs the fast tick.
     busy: bool,
     controlling: bool,
+    /// It has nothing to do, and another root keeps its config in force.
+    dormant: bool,
 }
 
 impl Filter {
     pub fn new(
         host: Rc<dyn Host>,
-        config: Config,
-        config_text: &[u8],
+        config: Arc<Config>,
+        config_text: &Arc<Vec<u8>>,
         plugin_name: &str,
         now: Seconds,
     ) -> Result<Self, ConfigError> {
@@ -42,13 +45,14 @@ impl Filter {
         let published = PublicConfig::encode(&config, config_text, secret)
             .map_err(|_| ConfigError::new("", "the config is not a JSON object"))?;
         Ok(Self {
-            limiter: Limiter::new(&store, Rc::new(config), secret, now),
+            limiter: Limiter::new(&store, config, secret, now),
             controller: Controller::of_filter(&store),
             member: Member::new(&store, config_text, published, now),
             ticked: Seconds::ZERO,
             last_heartbeat: Seconds::ZERO,
             busy: false,
             controlling: false,
+            dormant: false,
         })
     }
 
@@ -59,6 +63,10 @@ impl Filter {
         complete: bool,
         now: Seconds,
     ) -> Action {
+        if std::mem::take(&mut self.dormant) {
+            // An operator's order may have come since the last tick.
+            self.limiter.tick(&mut Vec::new(), now);
+        }
         self.member.note_request(now);
         self.busy = true;
         self.limiter.request(id, headers, complete, now)
@@ -72,6 +80,8 @@ impl Filter {
             tick::BUSY
         } else if self.controller.holds_lease() || self.last_heartbeat == Seconds::ZERO {
             tick::CONTROLLING
+        } else if self.dormant {
+            tick::DORMANT
         } else {
             tick::IDLE
         }
@@ -91,9 +101,13 @@ impl Filter {
             || self.last_heartbeat == Seconds::ZERO;
         if heartbeat || !woken.is_empty() {
             self.last_heartbeat = now;
-            self.member.heartbeat(&woken, now);
+            let is_idle = !self.busy && woken.is_empty() && !self.controller.holds_lease();
+            self.dormant = is_idle && self.member.rest(now);
+            if !self.dormant {
+                self.member.heartbeat(&woken, now);
+            }
         }
-        if heartbeat || self.controller.holds_lease() {
+        if heartbeat && !self.dormant || self.controller.holds_lease() {
             self.controlling = self.controller.tick(now);
         }
         resolved

@@ -27,4 +27,6 @@ pub mod tick {
     pub const CONTROLLING: Seconds = seconds(0.1);
     /// Just often enough to keep a config from lapsing, and to notice a lease that has.
     pub const IDLE: Seconds = seconds(0.45);
+    /// While another root does that. Should it go, this one wakes before the limiter seems removed.
+    pub const DORMANT: Seconds = seconds(2.0);
 }

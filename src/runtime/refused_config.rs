@@ -17,6 +17,7 @@ use crate::telemetry::Fault;
 use crate::units::{Seconds, seconds};
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 /// `serve` or `refuse`. It overrules what the control plane would imply.
 const CHOICE_VARIABLE: &str = "TIDEGATE_ON_BAD_CONFIG";
@@ -35,7 +36,7 @@ const CONFIGS_KEPT: usize = 100;
 thread_local! {
     /// Each limiter's name and last good config, newest first. A config can hold keys, so it stays
     /// in this VM's memory, where other modules cannot read it. The VM outlives a config update.
-    static ACCEPTED: RefCell<Vec<(String, Vec<u8>)>> = RefCell::default();
+    static ACCEPTED: RefCell<Vec<(String, Arc<Vec<u8>>)>> = RefCell::default();
 }
 
 /// One of Envoy's plugins, and the VM that it is being configured in.
@@ -101,7 +102,7 @@ impl RefusedConfig {
     }
 
     /// The limiter's name and the text of its config, if this proxy has run one.
-    pub fn last_accepted(&self) -> Option<(&str, Vec<u8>)> {
+    pub fn last_accepted(&self) -> Option<(&str, Arc<Vec<u8>>)> {
         let text = last_good_config(&self.store);
         (!text.is_empty()).then_some((&self.store.telemetry.name, text))
     }
@@ -125,11 +126,11 @@ impl Drop for RefusedConfig {
 }
 
 /// Notes what a plugin runs, for when its next config is refused.
-pub(super) fn note_accepted(store: &Store, plugin_name: &str, text: &[u8]) {
+pub(super) fn note_accepted(store: &Store, plugin_name: &str, text: &Arc<Vec<u8>>) {
     gauge(store);
     ACCEPTED.with_borrow_mut(|accepted| {
         accepted.retain(|(name, _)| *name != store.telemetry.name);
-        accepted.insert(0, (store.telemetry.name.clone(), text.into()));
+        accepted.insert(0, (store.telemetry.name.clone(), text.clone()));
         accepted.truncate(CONFIGS_KEPT);
     });
     let shared = Store::process_wide(store.host.clone());
@@ -167,7 +168,7 @@ fn limiter_key(shared: &Store, plugin_name: &str) -> Key {
     shared.key(&LIMITER_OF_PLUGIN, plugin_name.as_bytes())
 }
 
-fn last_good_config(store: &Store) -> Vec<u8> {
+fn last_good_config(store: &Store) -> Arc<Vec<u8>> {
     ACCEPTED.with_borrow(|accepted| {
         let own = accepted.iter().find(|(name, _)| *name == store.telemetry.name);
         own.map(|(_, text)| text.clone()).unwrap_or_default()

@@ -11,6 +11,9 @@ use std::rc::Rc;
 const LIMITERS: Kind = Kind::new("limiters");
 pub const MAX_LIMITERS: usize = 1_000;
 
+/// The limiters that have news for the service, which so need not look at each on every tick.
+const CALLING: Kind = Kind::new("calling");
+
 /// When some root last looked for removed limiters.
 const SWEPT: Kind = Kind::new("swept");
 const SWEEP_EVERY: Seconds = seconds(4.0);
@@ -31,6 +34,21 @@ pub fn register(limiter: &Store, now: Seconds) {
     sweep(&limiter.host, now);
     let registry = Store::process_wide(limiter.host.clone());
     registry.add_name(&LIMITERS, &limiter.telemetry.name, MAX_LIMITERS);
+}
+
+pub fn call_for_service(limiter: &Store) {
+    Store::process_wide(limiter.host.clone()).add_name(
+        &CALLING,
+        &limiter.telemetry.name,
+        MAX_LIMITERS,
+    );
+}
+
+pub fn take_calls(host: &Rc<dyn Host>) -> Vec<String> {
+    let registry = Store::process_wide(host.clone());
+    let names = registry.names(&CALLING);
+    names.iter().for_each(|name| registry.remove_name(&CALLING, name));
+    names
 }
 
 /// Frees limiters that were removed long ago, unless another root has just done so.

@@ -11,13 +11,21 @@ use std::rc::Rc;
 
 pub struct Service {
     host: Rc<dyn Host>,
-    controllers: Vec<(String, Controller)>,
+    led: Vec<Led>,
     registry_read: Seconds,
+}
+
+/// One limiter that the service leads, or stands for.
+struct Led {
+    name: String,
+    controller: Controller,
+    /// An idle controller is ticked just often enough to keep its lease, unless a filter calls.
+    rests_until: Seconds,
 }
 
 impl Service {
     pub fn new(host: Rc<dyn Host>) -> Self {
-        Self { host, controllers: Vec::new(), registry_read: -Seconds::INFINITY }
+        Self { host, led: Vec::new(), registry_read: -Seconds::INFINITY }
     }
 
     /// Returns the time until the next tick is wanted.
@@ -27,28 +35,36 @@ impl Service {
             registry::sweep(&self.host, now);
             self.follow_registry();
         }
-        let mut busy = false;
-        for (_, controller) in &mut self.controllers {
-            busy |= controller.tick(now);
+        let (calling, mut any_busy) = (registry::take_calls(&self.host), false);
+        for Led { name, controller, rests_until } in &mut self.led {
+            if now >= *rests_until || calling.contains(name) {
+                let busy = controller.tick(now);
+                let rests = !busy && controller.only_waits();
+                *rests_until = if rests { now + tick::IDLE - tick::CONTROLLING } else { now };
+                any_busy |= busy;
+            }
         }
-        if busy { tick::BUSY } else { tick::CONTROLLING }
+        if any_busy { tick::BUSY } else { tick::CONTROLLING }
     }
 
     /// Keeps one controller for each limiter that is listed, or that it leads while the list is lost.
     fn follow_registry(&mut self) {
-        let mut known: HashMap<_, _> = self.controllers.drain(..).collect();
-        for name in registry::names(&self.host) {
-            let new = || Controller::of_service(&Store::new(self.host.clone(), &name));
-            let controller = known.remove(&name).unwrap_or_else(new);
-            self.controllers.push((name, controller));
+        let names = registry::names(&self.host);
+        if names.iter().eq(self.led.iter().map(|it| &it.name)) {
+            return;
         }
-        self.controllers.extend(known.into_iter().filter(|(_, it)| it.holds_lease()));
+        let mut known: HashMap<_, _> = self.led.drain(..).map(|it| (it.name.clone(), it)).collect();
+        for name in names {
+            self.led.push(known.remove(&name).unwrap_or_else(|| {
+                let controller = Controller::of_service(&Store::new(self.host.clone(), &name));
+                Led { name, controller, rests_until: Seconds::ZERO }
+            }));
+        }
+        self.led.extend(known.into_values().filter(|it| it.controller.holds_lease()));
     }
 
     /// Hands the reply to a call to the controller that made it.
     pub fn reply(&mut self, token: u32, status: Option<u16>, body: &[u8], now: Seconds) {
-        self.controllers
-            .iter_mut()
-            .any(|(_, controller)| controller.reply(token, status, body, now));
+        self.led.iter_mut().any(|it| it.controller.reply(token, status, body, now));
     }
 }

@@ -109,7 +109,14 @@ impl Proxy {
     pub fn configure_from_text(&mut self, workers: usize, text: &[u8]) {
         for _ in 0..workers {
             let config = Config::parse(text).unwrap();
-            let filter = Filter::new(self.host.clone(), config, text, "api", self.time()).unwrap();
+            let filter = Filter::new(
+                self.host.clone(),
+                config.into(),
+                &text.to_vec().into(),
+                "api",
+                self.time(),
+            )
+            .unwrap();
             self.roots.push(Rc::new(Root {
                 due: Cell::new(self.now() + filter.tick_period().0),
                 filter: RefCell::new(filter),

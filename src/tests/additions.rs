@@ -10,7 +10,7 @@ use proptest::collection::vec;
 use proptest::prelude::{Strategy, any};
 use proptest::sample::select;
 use serde_json::{Value, json};
-use std::rc::Rc;
+use std::sync::Arc;
 
 const KEYS: [&str; 3] = ["ann", "bob", "junk"];
 const PLANS: [&str; 3] = ["free", "pro", "junk"];
@@ -110,7 +110,7 @@ fn addition() -> impl Strategy<Value = Addition> {
 
 /// The request's priority and weight; `None` if it is exempt.
 fn standing(config: &Value, fields: Fields) -> Option<(crate::config::Priority, f64)> {
-    let config = Rc::new(Config::parse(config.to_string().as_bytes()).unwrap());
+    let config = Arc::new(Config::parse(config.to_string().as_bytes()).unwrap());
     let (classifier, proxy) =
         (Classifier::new(config, Secret::new(b"secret"), Seconds::ZERO), Proxy::default());
     with_headers(fields, |headers| {

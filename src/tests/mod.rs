@@ -6,6 +6,7 @@ mod costs;
 mod fairness;
 #[cfg(not(target_arch = "wasm32"))]
 mod history;
+mod idle;
 mod layers;
 mod layout;
 mod limits;

@@ -45,6 +45,16 @@ fn ask(proxy: &Proxy, action: &str, key: &str, amount: f64, lasts: f64) -> Answe
 }
 
 #[test]
+fn a_dormant_worker_knows_of_a_block_at_its_first_request() {
+    for step in 0..8 {
+        let proxy = proxy();
+        proxy.run(5.0 + f64::from(step) * 0.25);
+        assert_eq!(order(&proxy, "block", "ann", 0.0, 60.0), None);
+        assert!(!proxy.admits_on(0, ANN) && !proxy.admits_on(1, ANN), "at step {step}");
+    }
+}
+
+#[test]
 fn a_block_reaches_idle_workers_within_a_second_and_outlasts_a_config_update() {
     let mut proxy = proxy();
     assert_eq!(order(&proxy, "block", "ann", 0.0, 60.0), None);

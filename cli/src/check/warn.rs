@@ -130,7 +130,7 @@ fn cost(rule: &Rule, config: &Config) -> Option<String> {
 fn overrides(config: &Config) -> impl Iterator<Item = String> {
     let sources = Source::distinct(config);
     config.overrides.iter().enumerate().filter_map(move |(index, entry)| {
-        let (key, label) = (entry.key.as_ref()?, entry.source.as_ref().map(KeySource::label));
+        let (key, label) = (entry.key()?, entry.source().map(KeySource::label));
         let limit = config.limits.iter().find(|limit| entry.is_for(Some(limit)));
         let of_limit = limit.map(|limit| Source::list(limit.sources(config)));
         let own = of_limit

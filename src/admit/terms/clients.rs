@@ -5,7 +5,7 @@ use crate::request::digest::{ClientId, Digest, Secret, fingerprint};
 use crate::request::key::{self, Key, Keys, MAX_VALUES, Source};
 use crate::request::{Caller, Request};
 use hashbrown::{HashMap, HashSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// The most pairs of a client and a plan that are followed up for one request.
 const MAX_NAMED: usize = MAX_VALUES * MAX_VALUES;
@@ -31,7 +31,7 @@ pub struct Identity<'a> {
 }
 
 pub struct Clients {
-    config: Rc<Config>,
+    config: Arc<Config>,
     /// The entry of `limits` whose terms these are. `None` for the clients' own.
     limit: Option<usize>,
     secret: Secret,
@@ -49,24 +49,24 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn new(config: Rc<Config>, limit: Option<usize>, secret: Secret) -> Self {
+    pub fn new(config: Arc<Config>, limit: Option<usize>, secret: Secret) -> Self {
         let own_limit = limit.and_then(|index| config.limits.get(index));
         let sources = match own_limit {
             Some(limit) => Source::list(limit.sources(&config)),
             None => Source::distinct(&config),
         };
-        let (mut overrides, mut overridden) = (HashMap::new(), HashSet::new());
-        for (index, entry) in
-            config.overrides.iter().enumerate().filter(|it| it.1.is_for(own_limit))
-        {
-            let label = entry.source.as_ref().map(|source| fingerprint(source.label()));
+        let entries = config.overrides.iter().enumerate().filter(|it| it.1.is_for(own_limit));
+        let mut overrides = HashMap::with_capacity(entries.clone().count());
+        let mut overridden = HashSet::new();
+        for (index, entry) in entries {
+            let label = entry.source().map(|source| fingerprint(source.label()));
             for source in sources.iter().filter(|own| label.is_none_or(|it| it == own.fingerprint))
             {
                 overridden.insert(source.fingerprint);
-                let keys = entry.key.iter().flat_map(|text| source.keys_named(text));
+                let keys = entry.key().into_iter().flat_map(|text| source.keys_named(text));
                 let keys = keys.map(|key| (secret.digest(&key.text), key.rounded));
                 let digest =
-                    entry.digest.iter().filter_map(|hex| u64::from_str_radix(hex, 16).ok());
+                    entry.digest().into_iter().filter_map(|hex| u64::from_str_radix(hex, 16).ok());
                 for (digest, rounded) in keys.chain(digest.map(|bits| (Digest(bits), false))) {
                     // Two spellings can name one client. The first counts, unless another blocks.
                     let known = overrides.entry((digest.client(source.fingerprint), rounded));

@@ -9,7 +9,7 @@ use crate::request::digest::{ClientId, Secret, fingerprint};
 use crate::request::key::Source;
 use crate::request::{Caller, Request};
 use crate::units::{Seconds, Tokens, tokens};
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// With no `estimate`, a request reserves this part of the smallest bucket.
 const DEFAULT_ESTIMATE: f64 = 0.01;
@@ -26,7 +26,7 @@ pub struct CompiledLimit {
 }
 
 impl CompiledLimit {
-    pub fn list(config: &Rc<Config>, secret: Secret) -> Vec<Self> {
+    pub fn list(config: &Arc<Config>, secret: Secret) -> Vec<Self> {
         let limits = config.limits.iter().enumerate().map(|(index, limit)| Self {
             sources: Source::list(limit.sources(config)),
             clients: Clients::new(config.clone(), Some(index), secret),

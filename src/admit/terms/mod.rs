@@ -26,7 +26,7 @@ use crate::units::{Seconds, Tokens, tokens};
 use clients::{Clients, Identity, Named};
 use limits::CompiledLimit;
 use plan_names::PlanNames;
-use std::rc::Rc;
+use std::sync::Arc;
 
 const DEFAULT_RULE: &str = "default";
 
@@ -139,7 +139,7 @@ impl<'a> Treatment<'a> {
 
 /// The config, compiled for looking up requests.
 pub struct Classifier {
-    pub config: Rc<Config>,
+    pub config: Arc<Config>,
     since: Seconds,
     rules: Rules,
     has_trials: bool,
@@ -155,7 +155,7 @@ pub struct Classifier {
 }
 
 impl Classifier {
-    pub fn new(config: Rc<Config>, secret: Secret, since: Seconds) -> Self {
+    pub fn new(config: Arc<Config>, secret: Secret, since: Seconds) -> Self {
         let sources = config.key_sources().flat_map(|source| source.all.iter().chain([source]));
         let translation = Translation::new(sources.flat_map(|source| &source.address));
         Self {

@@ -243,7 +243,7 @@ fn source(source: &KeySource, at: &str) -> Checked {
 fn overrides(config: &Config) -> Checked {
     at_most(config.overrides.len(), MAX_OVERRIDES, "overrides", "")?;
     let of_clients: HashSet<String> = config.client_sources().map(KeySource::label).collect();
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::with_capacity(config.overrides.len());
     config.overrides.iter().enumerate().try_for_each(|(index, entry)| {
         let at = format!("overrides[{index}]");
         let limit = config.limits.iter().find(|limit| entry.is_for(Some(limit)));
@@ -251,23 +251,23 @@ fn overrides(config: &Config) -> Checked {
             limit.map(|limit| limit.sources(config).iter().map(KeySource::label).collect());
         let has_keys = of_limit.as_ref().is_some_and(|labels| !labels.is_empty());
         let message = "must name an entry of `limits` that has keys";
-        require(entry.limit.is_none() || has_keys, &at, "limit", message)?;
+        require(entry.limit().is_none() || has_keys, &at, "limit", message)?;
         let labels = of_limit.as_ref().unwrap_or(&of_clients);
         require(!labels.is_empty(), &at, "", NEEDS_KEY)?;
         require(
-            entry.key.is_some() != entry.digest.is_some(),
+            entry.key().is_some() != entry.digest().is_some(),
             &at,
             "",
             "must have exactly one of `key`, `digest`",
         )?;
-        let hex = |text: &String| text.len() == 16 && text.bytes().all(|b| b.is_ascii_hexdigit());
+        let hex = |text: &str| text.len() == 16 && text.bytes().all(|b| b.is_ascii_hexdigit());
         require(
-            entry.digest.iter().all(hex),
+            entry.digest().is_none_or(hex),
             &at,
             "digest",
             "must be the 16 hex digits that `tidegate digest` prints",
         )?;
-        let label = entry.source.as_ref().map(KeySource::label);
+        let label = entry.source().map(KeySource::label);
         match &label {
             Some(label) => require(
                 labels.contains(label),
@@ -283,7 +283,7 @@ fn overrides(config: &Config) -> Checked {
             )?,
         }
         require(
-            seen.insert((label, &entry.key, &entry.digest, &entry.limit)),
+            seen.insert((label, entry.key(), entry.digest(), entry.limit())),
             &at,
             "",
             "names the same client as an earlier override",

@@ -40,6 +40,8 @@ struct Term {
     governors: Vec<Governor>,
     stats: StatsReader,
     stats_failing: bool,
+    /// Whether it asks Redis or Envoy's stats for news.
+    polls: bool,
     fleet: Option<Link>,
     /// Followed only outside a fleet, where no link does.
     orders: Orders,
@@ -62,6 +64,11 @@ impl Controller {
 
     pub fn holds_lease(&self) -> bool {
         self.term.is_some()
+    }
+
+    /// Whether it leads, and has nothing to do on time unless a filter has news.
+    pub fn only_waits(&self) -> bool {
+        self.term.as_ref().is_some_and(|term| !term.polls)
     }
 
     /// Says whether any gate has traffic, and so needs the fast tick.
@@ -136,6 +143,7 @@ impl Term {
     /// Starts to follow a config.
     fn adopt(&mut self, store: &Store, config: &Config, config_id: u64, now: Seconds) {
         self.config_id = config_id;
+        self.polls = config.fleet.is_some() || config.adapt.upstream_stats.is_some();
         if shares_one_ceiling(config) {
             gate_list::shared(store);
         } else {

@@ -1,7 +1,7 @@
 //! One filter root's part in the election: its heartbeat, and putting its config forward.
 
 use super::lost_workers::Presence;
-use super::{Candidate, Election, HEARTBEAT, PublicConfig, Worker};
+use super::{Candidate, Election, HEARTBEAT, PublicConfig};
 use crate::request::digest::fingerprint;
 use crate::runtime::gate_list::MAX_GATES;
 use crate::runtime::registry;
@@ -28,6 +28,8 @@ pub struct Member {
     /// When it last did not compete with the config in force.
     at_peace: Seconds,
     registered: Seconds,
+    /// Its last heartbeat.
+    renewed: Seconds,
 }
 
 impl Member {
@@ -43,6 +45,7 @@ impl Member {
             rollbacks: 0,
             at_peace: now,
             registered: -Seconds::INFINITY,
+            renewed: Seconds::ZERO,
         }
     }
 
@@ -61,8 +64,28 @@ impl Member {
         self.candidate.last_request
     }
 
+    /// For a root with nothing to report. True if another is keeping its config in force, and it
+    /// has done the little that is left of a heartbeat. Of roots that rest, the last to beat cannot.
+    pub fn rest(&mut self, now: Seconds) -> bool {
+        if self.renewed <= self.candidate.last_request {
+            return false;
+        }
+        let incumbent = Election::read(&self.store).config;
+        let kept_by_another = incumbent.id == self.candidate.id
+            && incumbent.renewed > self.renewed
+            && now - incumbent.renewed < HEARTBEAT * 2.0;
+        if kept_by_another {
+            self.presence.report(&self.store);
+            if self.candidate.last_request > Seconds::ZERO {
+                Election::update(&self.store, |election| election.renew_worker(self.id, now));
+            }
+        }
+        kept_by_another
+    }
+
     /// Shows that this root is alive, and tells the leader which gates have traffic.
     pub fn heartbeat(&mut self, woken_gates: &[u64], now: Seconds) {
+        self.renewed = now;
         self.presence.report(&self.store);
         let (own, incumbent) = (self.candidate, Election::read(&self.store).config);
         let differs = incumbent.id != own.id;
@@ -75,6 +98,9 @@ impl Member {
         // A rollback counts as a new load, or the config it undoes would still be the newer.
         let loaded = if rolled_back { now } else { own.loaded };
         self.renew(takes_over.then_some(loaded), woken_gates, now);
+        if takes_over || !woken_gates.is_empty() {
+            registry::call_for_service(&self.store);
+        }
         if takes_over || now - self.registered >= REGISTER_EVERY {
             self.registered = now;
             registry::register(&self.store, now);
@@ -94,9 +120,8 @@ impl Member {
             if election.config.id == own.id {
                 election.config.renew(own, now);
             }
-            election.workers.retain(|worker| worker.id != self.id);
             if own.last_request > Seconds::ZERO {
-                election.workers.push(Worker { id: self.id, renewed: now });
+                election.renew_worker(self.id, now);
             }
             election.woken_gates.extend(woken_gates);
             election.woken_gates.truncate(MAX_GATES);

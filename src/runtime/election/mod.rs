@@ -113,6 +113,11 @@ impl Election {
         })
     }
 
+    fn renew_worker(&mut self, id: u64, now: Seconds) {
+        self.workers.retain(|worker| worker.id != id);
+        self.workers.push(Worker { id, renewed: now });
+    }
+
     /// For how long the limiter has had no filter, if it has been removed.
     pub fn removed_for(&self, now: Seconds) -> Option<Seconds> {
         Some(now - self.config.renewed).filter(|silence| *silence > REMOVED_AFTER)

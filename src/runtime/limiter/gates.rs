@@ -9,7 +9,7 @@ use crate::store::Store;
 use crate::telemetry::Fault;
 use crate::units::{Seconds, seconds};
 use hashbrown::{HashMap, HashSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// Waiting requests that leave in one callback. Envoy carries out each reply inside the callback of
 /// the one before, so a few hundred would overflow the stack. The rest follow within a tick.
@@ -21,7 +21,7 @@ const READ_LIST_WHEN_IDLE: Seconds = seconds(5.0);
 
 pub struct Gates {
     store: Store,
-    config: Rc<Config>,
+    config: Arc<Config>,
     worker: u64,
     /// The host cannot take one back, so it is made only once a request may have to wait.
     pub doorbell: Option<u32>,
@@ -52,7 +52,7 @@ fn find(entries: &mut [Entry], id: usize) -> Option<&mut Entry> {
 }
 
 impl Gates {
-    pub fn new(store: &Store, config: Rc<Config>) -> Self {
+    pub fn new(store: &Store, config: Arc<Config>) -> Self {
         Self {
             store: store.clone(),
             config,

@@ -32,7 +32,7 @@ use bills::Bills;
 use charge::Charge;
 use gates::Gates;
 use hashbrown::HashMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// This many bearer tokens in a row with no verified claim is a mistake in the set-up.
 const UNRESOLVED_CLAIMS: u32 = 3;
@@ -106,7 +106,7 @@ pub struct Limiter {
 }
 
 impl Limiter {
-    pub fn new(store: &Store, config: Rc<Config>, secret: Secret, now: Seconds) -> Self {
+    pub fn new(store: &Store, config: Arc<Config>, secret: Secret, now: Seconds) -> Self {
         let mut limiter = Self {
             store: store.clone(),
             secret,
