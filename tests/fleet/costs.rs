@@ -81,16 +81,11 @@ fn used(
 async fn fifty_streams_use_their_quota_of_tokens() -> Result<()> {
     let store = Store::start(Kind::Valkey).await?;
     let (allowance, config) = (Allowance::Rate, Allowance::Rate.config());
-    let seeded = |mut sim: Sim| {
-        sim.random.seed(std::env::var("SEED").map_or(7, |seed| seed.parse().unwrap()));
-        sim
-    };
-    let alone = || Sim::new(&store, &keyed(config.clone()), 1).map(seeded);
+    let alone = || Sim::new(&store, &keyed(config.clone()), 1);
     let baseline = used(&mut alone()?, allowance, Some(ChargingAfterwards::new(allowance)))?;
     let one = used(&mut alone()?, allowance, None)?;
-    let three = used(&mut seeded(Sim::new(&store, &limiter(config.clone()), 3)?), allowance, None)?;
+    let three = used(&mut Sim::new(&store, &limiter(config.clone()), 3)?, allowance, None)?;
     let said = format!("one {one:.3}, three {three:.3}, baseline {baseline:.3}");
-    println!("{said}");
     assert!((one - 1.0).abs() <= 0.05 && (three - 1.0).abs() <= 0.1 && baseline > 1.1, "{said}");
     Ok(())
 }

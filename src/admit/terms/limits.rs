@@ -102,7 +102,8 @@ impl Classifier {
                 let mut cost = configured.map(|cost| tokens(cost.into()));
                 if learns {
                     let estimate = cost.unwrap_or(quota.smallest() * DEFAULT_ESTIMATE);
-                    cost = Some(tokens(estimate.0.ceil().max(1.0)).min(quota.smallest()));
+                    let max = limit.metering().and_then(|it| it.max).unwrap_or(u64::MAX) as f64;
+                    cost = Some(tokens(estimate.0.ceil().max(1.0).min(max)).min(quota.smallest()));
                 }
                 if treatment.redirected {
                     cost = Some(Tokens::ZERO);
