@@ -159,6 +159,8 @@ stats_config:
     regex: '^wasmcustom\.tidegate\.limiter\.[^.]+\.rule\.[^.]+\.(decision\.([^.]+)\.)'
   - tag_name: reason
     regex: '^wasmcustom\.tidegate\.limiter\.[^.]+\.rule\.[^.]+\.decision\.[^.]+\.(reason\.([^.]+)\.)'
+  - tag_name: basis
+    regex: '^wasmcustom\.tidegate\.limiter\.[^.]+\.rule\.[^.]+\.(basis\.([^.]+)\.)'
   - tag_name: upstream
     regex: '^wasmcustom\.tidegate\.limiter\.[^.]+\.(upstream\.(.+)\.)[^.]+$'
   - tag_name: fault

@@ -36,6 +36,7 @@ data:
           {"tag_name": "rule", "regex": "^wasmcustom\\.tidegate\\.limiter\\.[^.]+\\.(rule\\.([^.]+)\\.)"},
           {"tag_name": "decision", "regex": "^wasmcustom\\.tidegate\\.limiter\\.[^.]+\\.rule\\.[^.]+\\.(decision\\.([^.]+)\\.)"},
           {"tag_name": "reason", "regex": "^wasmcustom\\.tidegate\\.limiter\\.[^.]+\\.rule\\.[^.]+\\.decision\\.[^.]+\\.(reason\\.([^.]+)\\.)"},
+          {"tag_name": "basis", "regex": "^wasmcustom\\.tidegate\\.limiter\\.[^.]+\\.rule\\.[^.]+\\.(basis\\.([^.]+)\\.)"},
           {"tag_name": "upstream", "regex": "^wasmcustom\\.tidegate\\.limiter\\.[^.]+\\.(upstream\\.(.+)\\.)[^.]+$"},
           {"tag_name": "fault", "regex": "^wasmcustom\\.tidegate\\.limiter\\.[^.]+\\.(fault\\.([^.]+)\\.)"}
         ]

@@ -37,7 +37,7 @@ const EVEN_PART: f64 = 0.05;
 /// How often a doubted debt is compared with Redis's. A busy client's moves on between looks.
 const CHECKS: u32 = 3;
 
-/// One bucket of a batch, as `buckets.lua` reads it.
+/// One bucket of a batch, as `buckets.lua` reads it. How an overshoot is carried follows it.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Line {

@@ -35,8 +35,8 @@ end
 local reply = { '' }
 local listed_for = 0
 for index = 5, #KEYS do
-  local id, rate, burst, most, spent, known
-  id, rate, burst, most, spent, known, at = struct.unpack('<c12fdddd', ARGV[1], at)
+  local id, rate, burst, most, spent, known, period, carried
+  id, rate, burst, most, spent, known, period, carried, at = struct.unpack('<c12fddddff', ARGV[1], at)
   if was_reset[id] then
     spent, known = 0, -math.huge
   end
@@ -65,7 +65,8 @@ for index = 5, #KEYS do
     if ahead < 0 or left <= 0 then
       rate, spent, known = old_rate, 0, -math.huge
     elseif ahead > 0 then
-      before = 0
+      -- What a metered count overshot is taken from the period after it. Months differ in length.
+      before = ahead < 1.5 * period and math.max(math.min(before - old_burst, carried * burst), 0) or 0
     end
     owed, most, aside = before, math.huge, 0
   elseif most == 0 and old_reset then
@@ -97,6 +98,7 @@ for index = 5, #KEYS do
     -- Spending is negative where estimates were given back.
     owed = math.max(math.min(owed + spent, most), -rate * lag)
     local lasts = math.ceil(math.min((left or math.max(owed / rate, aside / aside_rate)) + 2, 1e9))
+    lasts = lasts + (owed > burst and math.ceil(1.5 * period) or 0)
     local record = struct.pack('<ddddd', owed, math.max(usage + spent, 0), rate, now, kept_burst)
     local rest = aside > 0 and struct.pack('<dd', aside, aside_rate) or ''
     redis.call('SET', KEYS[index], record .. rest, 'EX', lasts)

@@ -7,6 +7,7 @@
 use super::account::{Account, Answer, Keeping, LAG, MEMORY, QUICK, Turn};
 use super::handover::Handover;
 use super::outbox::Spend;
+use super::profile::Metered;
 use super::wire::{Pipeline, Problem};
 use crate::admit::quota::{Table, Walk};
 use crate::store::take;
@@ -52,8 +53,7 @@ pub struct Ledger {
     /// How far the list of debtors has been read.
     cursor: f64,
     restoring: Option<Walk>,
-    /// The scopes of the buckets whose charges are estimates.
-    pub metered: Vec<u32>,
+    pub metered: Vec<Metered>,
     /// Until then Redis may hold less than is owed.
     distrusted_until: Seconds,
 }
@@ -75,8 +75,12 @@ impl Ledger {
         }
     }
 
+    fn metered(&self, scope: u32) -> Option<Metered> {
+        self.metered.iter().copied().find(|it| it.scope == scope)
+    }
+
     fn keeping(&self, scope: u32, now: Seconds) -> Keeping {
-        match self.metered.contains(&scope) {
+        match self.metered(scope).is_some() {
             false => Keeping::Fixed,
             true if self.restoring.is_some() || now < self.distrusted_until => Keeping::Restored,
             true => Keeping::Followed,
@@ -264,11 +268,13 @@ impl Ledger {
         for taken in &spends {
             let Spend { client, scope, .. } = *taken;
             let keeping = self.keeping(scope, now);
+            let carry = self.metered(scope).map_or([0.0; 2], |it| [it.period, it.carried]);
             let account = self
                 .accounts
                 .entry(taken.bucket())
                 .or_insert_with(|| Account::new(client, scope, now));
             argument.extend_from_slice(bytes_of(&account.line(taken, keeping, unix_time, now)));
+            argument.extend_from_slice(bytes_of(&carry));
             keys.push(self.bucket_key(client, scope));
         }
         pipeline.eval(include_str!("buckets.lua"), &keys, &argument);

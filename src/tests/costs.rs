@@ -211,6 +211,30 @@ fn a_new_period_gives_back_nothing_that_the_last_was_charged() {
 }
 
 #[test]
+fn the_next_period_pays_for_an_overshoot_and_the_wait_says_so() {
+    for (cost, days, expected) in [("10100", 1.0, 100), ("10100", 2.0, 0), ("1e9", 1.0, 0)] {
+        let proxy = charging(by_header());
+        assert!(costs(&proxy, ANN, cost));
+        proxy.skip(days * 86_400.0);
+        assert_eq!([spent(&proxy), spent(&proxy)], [expected; 2]);
+    }
+    let mut short = limit(by_header());
+    short["windows"] = json!(["1000/min"]);
+    // After a real overshoot the client's usual cost no longer fits beside what is carried.
+    for (cost, periods) in [("1e9", 1.0), ("1200", 2.0)] {
+        let proxy = Proxy::new(1, json!({"limits": [short]}));
+        proxy.skip(20.0);
+        assert!(costs(&proxy, ANN, cost));
+        let wait: f64 = header(&proxy.rejection(ANN), "retry-after").unwrap().parse().unwrap();
+        assert_eq!((wait / 60.0).floor(), periods, "{wait}");
+        proxy.skip(periods * 60.0 - 1.0);
+        assert!(!proxy.admits(ANN));
+        proxy.skip(1.0);
+        assert!(proxy.admits(ANN));
+    }
+}
+
+#[test]
 fn only_listed_statuses_count_and_guesses_in_flight_count_too() {
     let guesses = json!({"name": "guesses", "rate": "5/15min", "cost": {"only_status": [401]}});
     let proxy = Proxy::new(2, json!({"limits": [guesses]}));

@@ -27,6 +27,7 @@ fn used(
     mut baseline: Option<ChargingAfterwards>,
 ) -> Result<f64> {
     const TURN: f64 = 0.1;
+    sim.random.seed(7);
     sim.run(60.0 - sim.now % 60.0, &[])?;
     let (start, mut used) = (sim.now, 0);
     let mut callers: [Option<Running>; CALLERS] = std::array::from_fn(|_| None);
@@ -80,13 +81,17 @@ fn used(
 #[tokio::test]
 async fn fifty_streams_use_their_quota_of_tokens() -> Result<()> {
     let store = Store::start(Kind::Valkey).await?;
-    let (allowance, config) = (Allowance::Rate, Allowance::Rate.config());
-    let alone = || Sim::new(&store, &keyed(config.clone()), 1);
-    let baseline = used(&mut alone()?, allowance, Some(ChargingAfterwards::new(allowance)))?;
-    let one = used(&mut alone()?, allowance, None)?;
-    let three = used(&mut Sim::new(&store, &limiter(config.clone()), 3)?, allowance, None)?;
-    let said = format!("one {one:.3}, three {three:.3}, baseline {baseline:.3}");
-    assert!((one - 1.0).abs() <= 0.05 && (three - 1.0).abs() <= 0.1 && baseline > 1.1, "{said}");
+    for allowance in [Allowance::Rate, Allowance::Window] {
+        let alone = || Sim::new(&store, &keyed(allowance.config()), 1);
+        let baseline = used(&mut alone()?, allowance, Some(ChargingAfterwards::new(allowance)))?;
+        let one = used(&mut alone()?, allowance, None)?;
+        let three = used(&mut Sim::new(&store, &limiter(allowance.config()), 3)?, allowance, None)?;
+        let said = format!("{allowance:?}: one {one:.3}, three {three:.3}, baseline {baseline:.3}");
+        assert!(
+            (one - 1.0).abs() <= 0.05 && (three - 1.0).abs() <= 0.1 && baseline > 1.1,
+            "{said}"
+        );
+    }
     Ok(())
 }
 
@@ -143,6 +148,18 @@ async fn an_overdraft_on_one_replica_is_owed_on_all() -> Result<()> {
     for (wait, admitted) in [(1.0, false), (190.0, false), (10.0, true)] {
         sim.run(wait, &[])?;
         assert_eq!(sim.request(1, "ann"), admitted, "after {wait} s more");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_overshoot_of_a_window_is_taken_from_the_next_on_every_replica() -> Result<()> {
+    let (_store, mut sim) = three_simulated(by_header(json!({"windows": ["1000/20s"]}))).await?;
+    let held = [0, 1].map(|replica| sim.proxies[replica].open(ANN));
+    (0..2).for_each(|at| _ = sim.proxies[at].answer(&held[at], &[("x-cost", "600")]));
+    for expected in [800, 1000] {
+        sim.run(20.0, &[])?;
+        assert_eq!(left(&mut sim)?, [expected; 3]);
     }
     Ok(())
 }

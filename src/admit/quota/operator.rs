@@ -1,5 +1,6 @@
 //! What an operator can see of a quota, and do to it.
 
+use super::window::carry_scope;
 use super::{Client, InFlightCap, Quota, Table, Window, scope};
 use crate::request::digest::ClientId;
 use crate::units::{Seconds, TokenRate, Tokens, seconds};
@@ -94,10 +95,10 @@ impl Table {
         self.update(now, id, |client| (!note.is_in(client)).then(|| note.write(client)).ok_or(()));
     }
 
-    /// Refills one bucket, and drops any debt that was set aside from it.
+    /// Refills one bucket, and drops any debt that was set aside or carried from it.
     pub fn forgive(&mut self, id: ClientId, bucket: u32, now: Seconds) {
         self.edit(now, id, |client| {
-            for scope in [bucket, scope(bucket, 4 << 48)] {
+            for scope in [bucket, scope(bucket, 4 << 48), carry_scope(bucket)] {
                 client.set_value(scope, 0.0, Seconds::ZERO);
             }
         });

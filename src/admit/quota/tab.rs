@@ -40,12 +40,17 @@ impl Tab {
         self.quota.windows.iter_mut().for_each(|window| window.markup = 1.0);
         self.quota.read(client);
         let more = cost - std::mem::replace(&mut self.held, cost);
+        let is_absurd = cost >= self.most();
         let buckets = self.quota.windows.iter_mut().zip(&mut self.returnable).zip(charged_at);
         let changes = buckets.map(|((window, returnable), pace)| {
             if window.pace() != pace {
                 *returnable = Tokens::ZERO;
             }
-            let change = more.max(-*returnable);
+            let mut change = more.max(-*returnable);
+            // It may use up a period, but leaves the next alone.
+            if is_absurd && window.cap.is_some() {
+                change = change.min((window.burst - window.owed).max(Tokens::ZERO));
+            }
             *returnable += change;
             window.add(client, change, self.quota.in_fleet);
             change

@@ -1,6 +1,6 @@
 //! One allowance of a quota: a token bucket, or a count that is reset at the end of each period.
 
-use super::{Client, Reset, overdraft, scope};
+use super::{Client, METERED_PAYBACK, Reset, overdraft, scope};
 use crate::config::{Period, Rate};
 use crate::units::{Seconds, TokenRate, Tokens, seconds, tokens};
 
@@ -14,6 +14,11 @@ const HANDOVER: Seconds = seconds(0.125);
 fn lately(bucket: u32, now: Seconds) -> [u32; 2] {
     let span = (now / HANDOVER) as u32;
     [span, span.wrapping_sub(1)].map(|span| scope(bucket, 7 << 48 | u64::from(span)))
+}
+
+/// Where a slot keeps what a metered count's next period starts from.
+pub(super) fn carry_scope(bucket: u32) -> u32 {
+    scope(bucket, 8 << 48)
 }
 
 /// At least what a metered bucket has been charged that the controller has yet to hear of.
@@ -47,13 +52,19 @@ pub struct Cap {
     pub length: Seconds,
     /// The time until the reset.
     pub left: Seconds,
+    /// The Unix time of the reset.
+    end: Seconds,
 }
 
 impl Cap {
     fn at(periods: Period, unix_time: Seconds) -> Self {
         let (start, end) = periods.around(unix_time);
         let (length, left) = (seconds((end - start) as f64), seconds(end as f64) - unix_time);
-        Self { periods, reset: Reset::at(end), length, left }
+        Self { periods, reset: Reset::at(end), length, left, end: seconds(end as f64) }
+    }
+
+    fn next(&self) -> Self {
+        Self::at(self.periods, self.end)
     }
 }
 
@@ -73,6 +84,7 @@ impl Window {
             reset: Reset::at(0),
             length: rate_period,
             left: rate_period,
+            end: Seconds::ZERO,
         });
         Self { scope, rate, burst, period, owed: Tokens::ZERO, markup: 1.0, cap, metered: false }
     }
@@ -86,9 +98,25 @@ impl Window {
     pub fn wait_for(&self, cost: Tokens) -> Seconds {
         let short = self.owed + cost.min(self.burst) - self.burst;
         match short > ROUNDING && cost > Tokens::ZERO {
-            true => self.cap.map_or_else(|| short.at(self.rate), |cap| cap.left),
+            true => self.cap.map_or_else(
+                || short.at(self.rate),
+                |cap| {
+                    let fills_next = self.carried() + cost.min(self.burst) > self.burst + ROUNDING;
+                    if fills_next { cap.left + cap.next().length } else { cap.left }
+                },
+            ),
             false => Seconds::ZERO,
         }
+    }
+
+    /// The most of a metered count's overshoot that the next period pays: all it has, or a day's worth.
+    pub fn most_carried(&self) -> Tokens {
+        let most = self.burst.min(self.rate * METERED_PAYBACK.1);
+        if self.metered && self.cap.is_some() { most } else { Tokens::ZERO }
+    }
+
+    fn carried(&self) -> Tokens {
+        (self.owed - self.burst).within(Tokens::ZERO, self.most_carried())
     }
 
     pub fn remaining(&self) -> u64 {
@@ -116,6 +144,10 @@ impl Window {
         let cost = cost.within(-most, most) * self.markup;
         self.owed = (self.owed + cost).max(Tokens::ZERO);
         client.set_owed(self.scope, self.pace(), self.owed);
+        // In a fleet Redis carries it, since only Redis knows the whole count.
+        if let Some(cap) = self.cap.filter(|_| self.metered && !in_fleet) {
+            client.set_owed(carry_scope(self.scope), cap.next().reset.as_rate(), self.carried());
+        }
         if self.metered && in_fleet && cost > Tokens::ZERO {
             let [scope, _] = lately(self.scope, client.now);
             client.set_value(scope, client.value(scope).unwrap_or(0.0) + cost.0, HANDOVER * 2.0);
@@ -150,6 +182,9 @@ impl Window {
         self.cap = Some(cap);
         self.owed =
             if ahead < 0 { Tokens::ZERO } else { client.owed(self.scope, self.rate, since) };
+        if self.metered && client.rate(carry_scope(self.scope)) == Some(self.pace()) {
+            self.owed = self.owed.max(client.owed(carry_scope(self.scope), self.rate, since));
+        }
         ahead >= 0 && stored_rate.is_some_and(|rate| rate != self.pace())
     }
 
