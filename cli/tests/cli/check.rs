@@ -305,3 +305,19 @@ fn the_native_builds_configs_are_found_and_held_to_its_limits() {
         assert_says(&check(claim).unwrap_err(), &["claim_to_headers"]);
     }
 }
+
+#[test]
+fn it_says_where_a_cost_comes_from_and_what_is_reserved() {
+    let config = r#"{"limits": [
+        {"name": "a", "key": "everyone", "rate": 900, "cost": {"from": "llm_usage", "estimate": 500, "max": 800}},
+        {"name": "b", "key": "everyone", "rate": 5, "cost": {"from": {"header": "X-Cost"}}},
+        {"name": "c", "key": "everyone", "rate": 5, "cost": {"only_status": [401, 403]}}
+    ]}"#;
+    let said = [
+        "the tokens that the language model reports; until then it reserves 500,",
+        "no response is charged more than 800",
+        "header or trailer `x-cost`; until then it reserves 1% of the smallest bucket",
+        "counts only if its response is 401 or 403",
+    ];
+    assert_says(&check(config).unwrap(), &said);
+}
