@@ -127,3 +127,21 @@ fn the_plan_shown_is_that_of_the_last_request_or_is_not_known() {
     proxy.update(config("x-tier"));
     assert_eq!(shown(&proxy), None);
 }
+
+#[test]
+fn a_grant_that_paid_a_reservation_pays_the_cost() {
+    let mut proxy = proxy();
+    let cost = json!({"from": {"header": "x-cost"}, "estimate": 10});
+    proxy.update(json!({"limits": [{"name": "spend", "windows": ["100/day"], "cost": cost}]}));
+    proxy.run(1.0);
+    let spend = || {
+        let sent = proxy.open(ANN);
+        proxy.answer(&sent, &[("x-cost", "50")]);
+        sent.admitted()
+    };
+    assert_eq!((0..9).filter(|_| spend()).count(), 2);
+    assert_eq!(order(&proxy, "grant", "ann", 150.0, 3600.0), None);
+    assert_eq!((0..9).filter(|_| spend()).count(), 3);
+    proxy.skip(86_400.0);
+    assert_eq!((0..9).filter(|_| spend()).count(), 2);
+}
