@@ -12,15 +12,14 @@ use tidegate_lab::{Client, get};
 
 const BUILDS: [Build; 2] = [Build::Wasm, Build::Native];
 const LIMITERS: usize = 200;
-const LIMITER_WORKERS: usize = 4;
 const OVERRIDES: usize = 50_000;
-const OVERRIDE_WORKERS: usize = 16;
+const WORKERS: usize = 16;
 
 /// Limiters that have each served one request, and then gone quiet.
 pub async fn idle_limiters(upstream: SocketAddr, length: Duration) -> Result<()> {
     for build in BUILDS {
         let bootstrap = cases::many_limiters(upstream, LIMITERS, json!({}));
-        let envoy = bootstrap.build(build).workers(LIMITER_WORKERS).start().await?;
+        let envoy = bootstrap.build(build).workers(WORKERS).start().await?;
         for address in envoy.listeners().await?.into_values() {
             Client::new(address).send(get("/", &[(CLIENT_HEADER, "ann")])).await?;
         }
@@ -28,7 +27,7 @@ pub async fn idle_limiters(upstream: SocketAddr, length: Duration) -> Result<()>
         let percent = share_of_a_core(&envoy, length).await? * 100.0;
         envoy.ensure_tidegate_ran().await?;
         println!(
-            "\n{build:?}: {LIMITERS} idle limiters on {LIMITER_WORKERS} workers take {percent:.1}% of a core, Envoy's part included"
+            "\n{build:?}: {LIMITERS} idle limiters on {WORKERS} workers take {percent:.1}% of a core, Envoy's part included"
         );
     }
     Ok(())
@@ -40,7 +39,7 @@ pub async fn overrides(upstream: SocketAddr) -> Result<()> {
         let many = json!({"overrides": cases::overrides(OVERRIDES)});
         let many = resident_megabytes(upstream, build, many).await?;
         println!(
-            "\n{build:?}: on {OVERRIDE_WORKERS} workers Envoy holds {many:.0} MB with {OVERRIDES} overrides, and {none:.0} MB with none"
+            "\n{build:?}: on {WORKERS} workers Envoy holds {many:.0} MB with {OVERRIDES} overrides, and {none:.0} MB with none"
         );
     }
     Ok(())
@@ -48,7 +47,7 @@ pub async fn overrides(upstream: SocketAddr) -> Result<()> {
 
 async fn resident_megabytes(upstream: SocketAddr, build: Build, patch: Value) -> Result<f64> {
     let bootstrap = cases::many_limiters(upstream, 1, patch);
-    let envoy = bootstrap.build(build).workers(OVERRIDE_WORKERS).start().await?;
+    let envoy = bootstrap.build(build).workers(WORKERS).start().await?;
     // There are connections enough to reach every worker.
     Load::connect(envoy.address(MAIN), Traffic::USUAL)
         .await?
