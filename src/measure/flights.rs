@@ -6,9 +6,11 @@
 use super::endpoints::EndpointId;
 use super::outcome::Outcome;
 use super::samples::{Census, Ending, Sample, Samples, Span};
-use crate::units::{Requests, Seconds, Tokens, requests, seconds};
+use crate::units::{Seconds, Tokens, requests, seconds};
 use bytemuck::{Pod, Zeroable};
-use hashbrown::HashMap;
+
+/// With a fixed hash, so that a simulation repeats exactly. No client chooses its keys.
+pub type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
 
 /// Envoy's id for a request, unique within a worker.
 pub type StreamId = u32;
@@ -22,14 +24,17 @@ const IMPATIENT: Seconds = seconds(0.15);
 /// least this long. It is then a long poll or it hangs, and must not keep others out for ever.
 const OVERDUE: (f64, Seconds) = (8.0, seconds(1.0));
 const MAX_ORPHANS: usize = 4096;
+/// Beyond this many entries in a census, ages are no longer told apart.
+const MAX_CENSUS: usize = 192;
 
 /// What the controller has learned of an endpoint.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 pub struct Profile {
-    /// The mean time of a request, and the mean weighted by time, which heeds the rare long ones.
+    /// The mean time of a request, a time that few pass, and what the upstream's queue adds to either.
     pub usual: Seconds,
     pub long: Seconds,
+    pub queue: Seconds,
     pub endpoint: EndpointId,
     /// One more than the index of the bound that covers it; zero if none does.
     pub bound: u16,
@@ -38,6 +43,10 @@ pub struct Profile {
 }
 
 impl Profile {
+    fn overdue(&self) -> Seconds {
+        ((self.long + self.queue) * OVERDUE.0).max(OVERDUE.1)
+    }
+
     pub fn bound(&self) -> Option<usize> {
         usize::from(self.bound).checked_sub(1).filter(|index| *index < MAX_BOUNDS)
     }
@@ -49,7 +58,7 @@ enum Stage {
     Waiting,
     /// The headers have come, and whether they make a sample is not yet known.
     Answered(Seconds),
-    Streaming,
+    Streaming(Seconds),
     /// It ended early. The upstream may not have noticed, so it counts until this time.
     Orphaned(Seconds),
 }
@@ -60,9 +69,10 @@ pub struct Flight {
     pub profile: Profile,
     /// See [`Sample`].
     pub client: u32,
-    pub load: Requests,
     pub cost: Tokens,
     pub start: Seconds,
+    /// For how long it held a place while its body was being sent.
+    uploading: Seconds,
     stage: Stage,
     /// Whether its outcome is known, and has been counted.
     judged: bool,
@@ -75,9 +85,9 @@ impl Flight {
         Self {
             profile,
             client: 0,
-            load: Requests::ZERO,
             cost: Tokens::ZERO,
             start: now,
+            uploading: Seconds::ZERO,
             stage: if uploading { Stage::Uploading } else { Stage::Waiting },
             judged: false,
             place: None,
@@ -87,12 +97,12 @@ impl Flight {
     /// Whether the upstream is taken to be working on it.
     fn is_working(&self, now: Seconds) -> bool {
         let (age, long) = (now - self.start, self.profile.long);
-        let current = age < (long * OVERDUE.0).max(OVERDUE.1);
+        let current = age < self.profile.overdue();
         match self.stage {
             // Work can begin before the body ends, so never ending it must hide none.
             Stage::Uploading => age <= long,
             Stage::Waiting => current,
-            Stage::Answered(_) | Stage::Streaming => current && self.profile.streams_count != 0,
+            Stage::Answered(_) | Stage::Streaming(_) => current && self.profile.streams_count != 0,
             Stage::Orphaned(until) => now < until,
         }
     }
@@ -106,17 +116,28 @@ impl Flight {
         }
     }
 
-    fn sample(&self, span: Span, ending: Ending, end: Seconds) -> Sample {
+    /// The span that it is in, as far as `now`.
+    fn sample(&self, ending: Ending, now: Seconds) -> Sample {
+        let (span, start, end, before) = match self.stage {
+            Stage::Streaming(answered) => (Span::Stream, answered, now, Seconds::ZERO),
+            Stage::Answered(answered) => (Span::Answer, self.start, answered, self.uploading),
+            _ => (Span::Answer, self.start, now, self.uploading),
+        };
         let mut sample = Sample::new(span, ending);
-        (sample.start, sample.latency) = (self.start, (end - self.start).max(Seconds::ZERO));
-        (sample.load, sample.endpoint, sample.client) =
-            (self.load, self.profile.endpoint, self.client);
+        (sample.start, sample.latency) = (start, (end - start).max(Seconds::ZERO));
+        sample.held = before
+            + sample.latency.min(if span == Span::Answer {
+                self.profile.overdue()
+            } else {
+                Seconds::INFINITY
+            });
+        (sample.endpoint, sample.client) = (self.profile.endpoint, self.client);
         sample
     }
 }
 
 pub struct Flights {
-    open: HashMap<StreamId, Flight>,
+    open: Map<StreamId, Flight>,
     orphans: Vec<Flight>,
     /// The places held under each bound.
     pub places: [u32; MAX_BOUNDS],
@@ -172,6 +193,7 @@ impl Flights {
     /// The request's body has ended.
     pub fn uploaded(&mut self, stream: StreamId, now: Seconds) {
         if let Some(flight) = self.open.get_mut(&stream).filter(|it| it.stage == Stage::Uploading) {
+            flight.uploading = (now - flight.start).min(flight.profile.long);
             (flight.stage, flight.start) = (Stage::Waiting, now);
             seat(&mut self.places, flight, now);
         }
@@ -198,23 +220,16 @@ impl Flights {
         let mut flight = self.open.remove(&stream)?;
         let mut until = now;
         if let Some(ending) = ending(outcome) {
-            match flight.stage {
-                // How long a client took to send, or to give up sending, is not the upstream's time.
-                Stage::Uploading if ending != Ending::Failed => {}
-                Stage::Streaming => self.seen.record(flight.sample(Span::Stream, ending, now)),
-                Stage::Answered(at) => {
-                    let ending = if flight.judged { Ending::Served } else { ending };
-                    self.seen.record(flight.sample(Span::Answer, ending, at));
-                }
-                _ => self.seen.record(flight.sample(Span::Answer, ending, now)),
-            }
+            let has_served = flight.judged && matches!(flight.stage, Stage::Answered(_));
+            let mut sample = flight.sample(if has_served { Ending::Served } else { ending }, now);
             if !flight.judged && (flight.stage != Stage::Uploading || ending != Ending::Abandoned) {
                 self.judge(&mut flight, ending, now);
             }
-            let due = flight.start + flight.profile.long;
-            let has_answered = matches!(flight.stage, Stage::Answered(_) | Stage::Streaming);
+            let Profile { usual, long, queue, .. } = flight.profile;
+            let due = flight.start + long + queue;
+            let has_answered = matches!(flight.stage, Stage::Answered(_) | Stage::Streaming(_));
             until = match ending {
-                Ending::Served => now,
+                Ending::Served | Ending::Open => now,
                 _ if has_answered
                     && flight.profile.streams_count == 0
                     && ending != Ending::Failed =>
@@ -223,11 +238,19 @@ impl Flights {
                 }
                 Ending::Declined if !has_answered => now,
                 Ending::Declined => due,
-                Ending::TimedOut | Ending::Abandoned if now > due => now + flight.profile.usual,
+                // It was given up for being late, so it is probably well under way.
+                Ending::TimedOut | Ending::Abandoned if now - flight.start > usual + IMPATIENT => {
+                    (flight.start + usual + queue).max(now + usual / 4.0)
+                }
                 Ending::TimedOut | Ending::Abandoned => due,
                 // Or one place would let through any number of requests that fail at once.
-                Ending::Failed => now.max(flight.start + flight.profile.usual),
+                Ending::Failed => now.max(flight.start + usual),
             };
+            sample.held += until.max(now) - now;
+            // How long a client took to send, or to give up sending, is not the upstream's time.
+            if flight.stage != Stage::Uploading || ending == Ending::Failed {
+                self.seen.record(sample);
+            }
         }
         let lingers = until > now && self.orphans.len() < MAX_ORPHANS;
         flight.stage = Stage::Orphaned(if lingers { until } else { now });
@@ -240,7 +263,7 @@ impl Flights {
     fn judge(&mut self, flight: &mut Flight, ending: Ending, now: Seconds) {
         let latency = now - flight.start;
         let failed = match ending {
-            Ending::Served | Ending::Declined => false,
+            Ending::Served | Ending::Declined | Ending::Open => false,
             Ending::Failed | Ending::TimedOut => true,
             Ending::Abandoned => latency > flight.profile.long * 2.0 + IMPATIENT,
         };
@@ -263,29 +286,40 @@ impl Flights {
 
     /// Brings every flight up to `now` and to its endpoint's latest profile, and counts them.
     pub fn review(&mut self, worker: u64, profile: impl Fn(EndpointId) -> Profile, now: Seconds) {
-        let mut census = HashMap::<EndpointId, (Profile, Census)>::new();
+        let mut profiles = Map::default();
+        let mut census = Map::default();
         for flight in self.open.values_mut().chain(&mut self.orphans) {
             let endpoint = flight.profile.endpoint;
-            let (profile, census) = census.entry(endpoint).or_insert_with(|| {
-                (profile(endpoint), Census { worker, stamp: now, endpoint, ..Census::zeroed() })
-            });
-            flight.profile = *profile;
+            let profile = *profiles.entry(endpoint).or_insert_with(|| profile(endpoint));
+            // The queue that it joined is still before it, however short that is for newcomers.
+            let is_new = now - flight.start < profile.usual + OVERDUE.1;
+            let queue = flight.profile.queue.max(profile.queue * f64::from(is_new));
+            flight.profile = Profile { queue, ..profile };
             // A unary gRPC call ends within moments of its headers. This one is a stream.
             if let Stage::Answered(at) = flight.stage
                 && now - at > seconds(0.005)
             {
-                self.seen.record(flight.sample(Span::Answer, Ending::Served, at));
-                flight.stage = Stage::Streaming;
+                self.seen.record(flight.sample(Ending::Served, now));
+                flight.stage = Stage::Streaming(at);
             }
             seat(&mut self.places, flight, now);
-            match flight.stage {
-                Stage::Answered(_) | Stage::Streaming => census.streaming += 1,
-                _ => census.working += u32::from(flight.is_working(now)),
+            if matches!(flight.stage, Stage::Orphaned(_)) {
+                continue;
             }
-            census.unanswered +=
-                u32::from(!flight.judged && !matches!(flight.stage, Stage::Orphaned(_)));
+            let mut open = flight.sample(Ending::Open, now);
+            // A float's exponent and top two bits of mantissa make four ages for each doubling.
+            let age = if census.len() < MAX_CENSUS { open.latency.0.to_bits() >> 50 } else { 0 };
+            open.weight = 0;
+            let entry = census.entry((endpoint, open.span(), age)).or_insert(Census {
+                worker,
+                stamp: now,
+                open,
+                unanswered: 0,
+            });
+            entry.open.weight += u32::from(flight.stage != Stage::Uploading);
+            entry.unanswered += u64::from(!flight.judged);
         }
         self.orphans.retain(|orphan| orphan.is_working(now));
-        self.seen.census = census.into_values().map(|(_, census)| census).collect();
+        self.seen.census = census.into_values().collect();
     }
 }

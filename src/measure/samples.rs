@@ -22,7 +22,7 @@ const MAX_UNREAD: usize = 2048;
 pub enum Span {
     /// From the end of the request to the response's headers.
     Answer,
-    /// On to the end of a streamed response.
+    /// From there to the end of a streamed response.
     Stream,
 }
 
@@ -36,6 +36,8 @@ pub enum Ending {
     /// A timeout or the client ended it, so it would have taken longer.
     TimedOut,
     Abandoned,
+    /// It has not ended yet.
+    Open,
 }
 
 /// One request's time.
@@ -44,8 +46,8 @@ pub enum Ending {
 pub struct Sample {
     pub start: Seconds,
     pub latency: Seconds,
-    /// The requests in flight under its bound when it was let in. Zero if it met no bound.
-    pub load: Requests,
+    /// For how long it held a place under a bound, or would have.
+    pub held: Seconds,
     pub endpoint: EndpointId,
     /// Part of the client's id. Zero for all new ids.
     pub client: u32,
@@ -65,8 +67,9 @@ impl Sample {
     }
 
     pub fn ending(&self) -> Ending {
-        let endings = [Ending::Served, Ending::Failed, Ending::TimedOut, Ending::Abandoned];
-        endings.into_iter().find(|ending| *ending as u16 == self.ending).unwrap_or(Ending::Declined)
+        use Ending::*;
+        let endings = [Served, Failed, TimedOut, Abandoned, Open];
+        endings.into_iter().find(|ending| *ending as u16 == self.ending).unwrap_or(Declined)
     }
 
     pub fn end(&self) -> Seconds {
@@ -74,7 +77,7 @@ impl Sample {
     }
 
     fn is_sound(&self) -> bool {
-        (self.end().0 + self.load.0).is_finite() && self.latency >= Seconds::ZERO
+        (self.end() + self.held).is_finite() && self.latency >= Seconds::ZERO
     }
 }
 
@@ -179,18 +182,17 @@ impl Totals {
     }
 }
 
-/// What one worker has in flight to one endpoint. It reports totals, never steps, so nothing can leak.
+/// Requests of about one age that a worker has in flight to one endpoint. It reports totals, never
+/// steps, so nothing can leak.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Census {
     pub worker: u64,
     pub stamp: Seconds,
-    pub endpoint: EndpointId,
-    /// Requests that the upstream is taken to be working on, and responses that it is streaming.
-    pub working: u32,
-    pub streaming: u32,
-    /// Requests with no outcome yet, uploads included.
-    pub unanswered: u32,
+    /// Those that the upstream is working on, as far as they have got.
+    pub open: Sample,
+    /// Those with no outcome yet, uploads included.
+    pub unanswered: u64,
 }
 
 /// What has been seen since it was last handed on.
@@ -256,11 +258,12 @@ impl Samples {
             Self::from(std::mem::replace(record, left))
         })?;
         taken.samples.retain(Sample::is_sound);
+        taken.census.retain(|census| census.open.is_sound());
         taken.samples.sort_unstable_by(|a, b| a.end().0.total_cmp(&b.end().0));
         Some(taken)
     }
 
     pub fn unanswered(&self) -> u32 {
-        self.census.iter().map(|census| census.unanswered).fold(0, u32::saturating_add)
+        self.census.iter().map(|census| census.unanswered as u32).fold(0, u32::saturating_add)
     }
 }

@@ -196,6 +196,11 @@ async fn calling_by_grpc_hides_no_work() -> Result<()> {
 }
 
 #[tokio::test]
+async fn varying_the_path_hides_no_work() -> Result<()> {
+    only_the_hog_is_refused(pooled("/{slug}/{slug}", 0.2)).await
+}
+
+#[tokio::test]
 async fn long_streams_are_not_slow_answers() -> Result<()> {
     let stream = |path| Call { body: Body::Trailing(Time::around(1.5)), ..cached(path) };
     let groups = [

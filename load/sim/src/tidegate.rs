@@ -73,6 +73,9 @@ impl Proxy for Tidegate {
         let mut fields =
             vec![(":method", call.method()), (":path", &path), (CLIENT_HEADER, &client)];
         fields.extend(call.request_type().map(|value| ("content-type", value)));
+        // A small body is sent at once, so its length is known.
+        let is_small = body_follows && call.upload.is_none() && !call.grpc;
+        fields.extend(is_small.then_some(("content-length", "1000")));
         let sent = match body_follows {
             true => self.proxy.begin_upload(worker, &fields),
             false => self.proxy.open_on(worker, &fields),

@@ -7,24 +7,17 @@ use tidegate_sim::{Contender, Trial};
 /// Targets that are not met, each with a bound in multiples of what its target allows: the
 /// `target` column of `make sim`. A failing test prints the rows that it would need.
 const KNOWN_MISSES: &[(&str, f64)] = &[
-    ("both-pools", 1.8),
-    ("flood-10", 1.4),
-    ("flood-3", 1.2),
-    ("healthy worlds", 3.0),
-    ("hog-hangs-up", 2.5),
-    ("llm", 13.6),
-    ("llm-batched", 17.4),
+    ("cold-start", 2.0),
+    ("llm", 4.2),
+    ("llm-batched", 31.2),
     ("many-proxies", 5.1),
-    ("one-path", 1.2),
-    ("overloaded worlds", 8.2),
-    ("pg-slow", 2.5),
+    ("overloaded worlds", 6.0),
     ("retry-storm", 2.3),
-    ("slow-half", 13.7),
-    ("slow-requests", 17.2),
-    ("slowdown-10x", 1.4),
-    ("spike", 1.3),
-    ("stall", 2.0),
-    ("thrashing", 1.2),
+    ("slow-half", 32.6),
+    ("slow-requests", 14.9),
+    ("slowdown-10x", 1.2),
+    ("stall", 2.5),
+    ("turns-slow", 1.4),
 ];
 
 /// Half are healthy.

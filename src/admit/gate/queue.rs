@@ -43,14 +43,9 @@ pub struct Ticket {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
-    /// With the requests in flight that it joins, if it is under a bound.
-    Admit {
-        load: Requests,
-    },
+    Admit,
     Wait,
-    OverCeiling {
-        wait: Seconds,
-    },
+    OverCeiling { wait: Seconds },
     OverBound,
     QueueFull,
 }
@@ -192,7 +187,6 @@ impl Queue {
         let ahead = others().filter(|part| part.best < rank).map(|part| f64::from(part.waiting));
         let (ahead, own) = (requests(ahead.sum()), requests(in_flight.into()));
         let cost = self.tickets.get(best)?.cost;
-        let load = gate.in_flight(rules.index) + own + requests(1.0);
         let is_light = !self.tickets.get(best)?.owes(LIGHT, clocks);
         let headroom = rules
             .bound()
@@ -201,13 +195,7 @@ impl Queue {
         if gate.room(rules.index, rules.bound()) + headroom - own > ahead
             && gate.head.bucket.holds(cost * (ahead.0 + 1.0), rules.limits)
         {
-            // While others wait the bound is full on average, whatever it is at this instant.
-            let full = self.tickets.len() > 1 || others().next().is_some();
-            let limit = rules.bound().map_or(Requests::ZERO, |bound| bound.limit);
-            return Some((
-                best,
-                Verdict::Admit { load: if full { limit } else { load.min(limit) } },
-            ));
+            return Some((best, Verdict::Admit));
         }
 
         let (max_wait, max_waiting, beyond) = rules.patience(cost, gate.head.bucket.tokens);
@@ -222,7 +210,7 @@ impl Queue {
         });
         let leaver = expired.or(crowded.then_some(worst))?;
         let paid = gate.head.bucket.holds(self.tickets.get(leaver)?.cost, rules.limits);
-        let through = if paid { Verdict::Admit { load } } else { Verdict::QueueFull };
+        let through = if paid { Verdict::Admit } else { Verdict::QueueFull };
         Some((leaver, beyond.unwrap_or(through)))
     }
 
@@ -235,7 +223,7 @@ impl Queue {
         queue: usize,
     ) -> Ticket {
         let mut ticket = self.remove(index);
-        if let (Verdict::Admit { .. }, Some(shared)) = (verdict, gate.head.queues.get_mut(queue)) {
+        if let (Verdict::Admit, Some(shared)) = (verdict, gate.head.queues.get_mut(queue)) {
             gate.head.bucket.tokens -= ticket.cost;
             let clock = shared.clocks.of(ticket.applicant.priority);
             ticket.tag = ticket.tag.max(clock.time);

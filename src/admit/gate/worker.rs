@@ -14,7 +14,7 @@ use crate::measure::flights::{Flight, Flights, MAX_BOUNDS, Profile, StreamId};
 use crate::measure::samples::Samples;
 use crate::request::digest::fingerprint;
 use crate::store::{Key, Store};
-use crate::units::{Requests, Seconds, Tokens, requests, seconds};
+use crate::units::{Seconds, Tokens, requests, seconds};
 use bytemuck::Zeroable;
 
 /// The longest that a worker admits without a look at the limits and the gate.
@@ -202,7 +202,7 @@ impl WorkerGate {
         counts.demanded += ticket.cost;
         counts.newcomers += requests((ticket.applicant.attempts < REGULAR).into());
         self.unsettled = true;
-        let verdict = Verdict::Admit { load: Requests::ZERO };
+        let verdict = Verdict::Admit;
         let mut entry = Entry { verdict, ticket, queue: None, ceiling_tag: None };
         let unbounded = ticket.profile.bound().is_none();
         if unbounded && self.prepaid >= ticket.cost && now - self.synced <= FRESH {
@@ -247,7 +247,7 @@ impl WorkerGate {
         let counts = &mut self.flights.seen.totals.counts;
         let bounded = ticket.profile.bound().is_some();
         match verdict {
-            Verdict::Admit { load } => self.start(ticket, load, now),
+            Verdict::Admit => self.start(ticket, now),
             Verdict::Wait => {}
             Verdict::OverBound | Verdict::QueueFull if bounded => {
                 counts.refused_by_bound += requests(1.0)
@@ -257,12 +257,12 @@ impl WorkerGate {
     }
 
     /// Notes a request that goes upstream.
-    pub fn start(&mut self, ticket: &Ticket, load: Requests, now: Seconds) {
+    pub fn start(&mut self, ticket: &Ticket, now: Seconds) {
         let profile = self.published.profile(ticket.profile.endpoint);
         let mut flight = Flight::new(profile, ticket.body_bytes.is_some(), now);
         let known = ticket.applicant.attempts >= REGULAR;
         flight.client = if known { ticket.applicant.client as u32 | 1 } else { 0 };
-        (flight.load, flight.cost) = (load, ticket.cost);
+        flight.cost = ticket.cost;
         self.flights.start(ticket.stream, flight);
         self.unsettled = true;
     }
@@ -329,7 +329,7 @@ impl Local {
         let queue = self.queues.get_mut(rules.index)?;
         let (index, verdict) = queue.next(gate, rules, in_flight, now)?;
         queue.tickets.get(index).filter(|ticket| only.is_none_or(|only| only == ticket.stream))?;
-        if let (Verdict::Admit { .. }, Some(places)) = (verdict, self.places.get_mut(rules.index)) {
+        if let (Verdict::Admit, Some(places)) = (verdict, self.places.get_mut(rules.index)) {
             *places += u32::from(rules.bound().is_some());
         }
         Some((queue.leave(index, verdict, gate, rules.index), verdict))

@@ -4,12 +4,34 @@
 //! cannot tell a long poll from a queue, or one client's errors from everyone's. Stats say nothing
 //! of single requests, so here the experiment is made on the ceiling's rate.
 
-use super::experiment::{Backoff, has_helped};
 use super::tuning::*;
 use crate::config::Adapt;
 use crate::policy::Observation;
 use crate::policy::journal::{Cause, Signal};
 use crate::units::{Seconds, TokenRate, tokens};
+
+/// Whether a measure of trouble has fallen by enough to matter, given the share of the load that is left.
+fn has_helped(before: f64, after: f64, load_left: f64) -> bool {
+    after < before * load_left.max(0.5).sqrt()
+}
+
+/// The pause before something is tried again, which doubles each time.
+#[derive(Clone, Copy, Default)]
+pub struct Backoff {
+    pub pause: Seconds,
+    pub until: Seconds,
+}
+
+impl Backoff {
+    /// An experiment that took `length` has changed nothing.
+    pub fn lengthen(&mut self, length: Seconds, now: Seconds) {
+        // One that was not called for again for a long time starts afresh.
+        let last =
+            if now - self.until > self.pause * 4.0 + FORGET { Seconds::ZERO } else { self.pause };
+        self.pause = (last * 2.0).max(length * BACKOFF.1).within(BACKOFF.0, LONGEST_BACKOFF);
+        self.until = now + self.pause;
+    }
+}
 
 /// Where a run of cuts began.
 #[derive(Clone, Copy)]

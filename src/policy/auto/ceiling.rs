@@ -11,6 +11,8 @@ use crate::units::{Requests, Seconds, TokenRate, Tokens};
 pub struct Ceiling {
     admitted: TokenRate,
     served: TokenRate,
+    /// Now, and as it was before any trouble.
+    demand: (TokenRate, TokenRate),
     /// The rate that the upstream delivers, with headroom, while it is overloaded.
     pub capacity: Option<(TokenRate, Cause)>,
     /// The rate before an overload in shadow mode lowered it.
@@ -24,6 +26,18 @@ fn smooth(rate: TokenRate, amount: Tokens, elapsed: Seconds, memory: Seconds) ->
 }
 
 impl Ceiling {
+    pub fn follow_demand(&mut self, is_calm: bool, seen: &Observation) {
+        let follow =
+            |rate, memory| smooth(rate, seen.seen.totals.counts.demanded, seen.elapsed, memory);
+        self.demand.0 = follow(self.demand.0, BURST / 2.0);
+        self.demand.1 = follow(self.demand.1, if is_calm { BURST * 2.0 } else { FORGET });
+    }
+
+    /// Then callers send less to an upstream that keeps them waiting, as least-request balancing does.
+    pub fn has_demand_fallen(&self) -> bool {
+        self.demand.0 < self.demand.1 * CUT
+    }
+
     /// `overload` is the cause, while bounds hold the upstream at what it can deliver.
     pub fn step(
         &mut self,

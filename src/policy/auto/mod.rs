@@ -1,40 +1,43 @@
 //! The `auto` policy.
 //!
-//! It learns each endpoint's usual time ([`series`]). When a queue grows, failures rise or a target
-//! is exceeded ([`trigger`]), it bounds the requests in flight to the endpoints concerned
-//! ([`bound`]). Those over the bound only wait, until an [`experiment`] has shown that it helps.
+//! It learns each endpoint's usual time ([`series`]). When one strays from that, a [`bound`] watches
+//! it and its kin ([`members`]), and fits a [`curve`] of time against load to their requests. If that
+//! has a knee under the load, it sets a [`limit`]. Those over it only wait, until that has helped.
 
 mod bound;
 mod bypass;
 mod ceiling;
+mod client;
+mod curve;
 mod estimate;
-mod experiment;
-mod level;
-mod log;
+mod history;
+mod limit;
+mod members;
+mod model;
+mod reading;
 mod series;
-mod suspicion;
 #[cfg(test)]
 mod tests;
-mod trigger;
+mod timeline;
+mod trial;
 mod tuning;
+mod vitals;
 
-use self::log::Log;
 use super::journal::{Cause, Signal};
 use super::{Condition, Observation, Policy, Report, Unrelieved};
 use crate::admit::gate::limits::{Limits, Published};
 use crate::config::Config;
+use crate::measure::endpoints::EndpointId;
 use crate::measure::flights::{MAX_BOUNDS, Profile};
-use crate::measure::samples::Span;
-use crate::units::{Seconds, TokenRate, requests};
-use bound::{Bound, Lifted};
+use crate::measure::samples::{Sample, Span};
+use crate::units::{Seconds, TokenRate};
+use bound::Bound;
+use bypass::Backoff;
 use bytemuck::{Pod, Zeroable};
 use ceiling::Ceiling;
-use estimate::Estimates;
-use experiment::Backoff;
+use estimate::Prior;
+use history::History;
 use series::{Series, Sums};
-use trigger::Trouble;
-
-use suspicion::{Late, Suspicion};
 use tuning::*;
 
 /// What is usual for one endpoint, as a checkpoint keeps it.
@@ -49,139 +52,148 @@ pub struct Learned {
 #[derive(Default)]
 pub struct Auto {
     now: Seconds,
-    estimates: Estimates,
-    log: Log,
-    suspicion: Suspicion,
-    bounds: [Option<(Bound, Trouble)>; MAX_BOUNDS],
-    /// For each kind of [`Trouble`].
-    backoffs: [Backoff; 3],
-    /// Since when `latency_p95` has been exceeded.
-    slow_since: Option<Seconds>,
-    ceiling: Ceiling,
     shadow: bool,
+    history: History,
+    bounds: [Option<Bound>; MAX_BOUNDS],
+    ceiling: Ceiling,
+    /// Since when `latency_p95` has been exceeded, and when that may next be looked into.
+    slow_since: Option<Seconds>,
+    slow_backoff: Backoff,
+    /// Whether load has been found not to be why a target is exceeded.
+    is_cleared: bool,
 }
 
 impl Auto {
     pub fn resume(learned: &[Learned], published: Option<&Published>, now: Seconds) -> Self {
         let mut auto = Self::default();
-        auto.estimates.has_served = !learned.is_empty();
+        auto.history.has_served = !learned.is_empty();
         for Learned { endpoint, is_stream, usual } in learned {
             let span = if *is_stream == 0 { Span::Answer } else { Span::Stream };
-            let series = auto.estimates.entry((*endpoint, span), now);
-            let profile =
-                published.map(|published| published.profile(*endpoint)).unwrap_or_default();
-            series.sums = *usual;
-            series.bound =
-                profile.bound().filter(|_| span == Span::Answer || profile.streams_count != 0);
+            let series = auto.history.entry((*endpoint, span), now);
+            (series.sums, series.is_mature) = (*usual, true);
+        }
+        for profile in published.iter().flat_map(|published| &published.profiles) {
+            let span = if profile.streams_count == 0 { Span::Answer } else { Span::Stream };
+            auto.history.entry((profile.endpoint, span), now).bound = profile.bound();
         }
         let bounds = published.iter().flat_map(|published| published.limits.bounds).enumerate();
         for ((index, old), new) in bounds.zip(&mut auto.bounds) {
-            *new = old.is_in_use().then(|| (Bound::resume(index, &old, now), Trouble::Queue));
+            *new = old.is_in_use().then(|| Bound::resume(index, &old, now));
         }
         auto
     }
 
-    fn observe(&mut self, seen: &Observation) {
-        for census in &seen.seen.census {
-            self.estimates.entry((census.endpoint, Span::Answer), seen.now);
-        }
-        for ((endpoint, span), series) in &mut self.estimates.series {
-            let own = seen.seen.census.iter().filter(|census| census.endpoint == *endpoint);
-            let in_flight = own.map(|it| {
-                f64::from(it.working) + f64::from(it.streaming) * f64::from(*span == Span::Stream)
-            });
-            series.age(requests(in_flight.sum()), seen.elapsed);
-        }
-        let late = self
-            .estimates
-            .series
-            .values()
-            .filter(|it| it.bound.is_none() && (it.was_late(seen.now) || it.has_grown()));
-        let backlog = late.map(|series| series.in_flight).sum();
-        if !self.free_series().any(|series| series.was_late(seen.now)) {
-            self.suspicion = Suspicion::default();
-        }
-        for sample in &seen.seen.samples {
-            let Some(timing) = self.estimates.observe(*sample) else {
-                continue;
-            };
-            let (bound, latency) = (self.estimates.bound(timing.series()), sample.latency);
-            let series = self.estimates.series.get(&timing.series());
-            let (is_late, is_new) = (
-                series.is_some_and(|it| it.was_late(seen.now)),
-                series.is_some_and(|it| !it.is_mature()),
-            );
-            let late = |delay| Late { start: sample.start, delay, latency, backlog };
-            match (bound.and_then(|index| self.bounds.get_mut(index)?.as_mut()), timing.usual) {
-                (Some((bound, _)), _) => bound.observe(timing),
-                (None, Some(_)) if timing.expired || timing.partial => {}
-                // Its usual time is still moving, and would make the quick seem to dry up.
-                (None, Some(_)) if is_new && is_late => self.suspicion.add(late(latency)),
-                (None, Some(usual)) if is_late && latency > usual.at(1.0) + JITTER => {
-                    self.suspicion.add(late(latency - usual.at(0.0)))
-                }
-                (None, _) => {}
-            }
-            self.log.add(timing);
-        }
+    fn bound(&self, index: Option<usize>) -> Option<&Bound> {
+        self.bounds.get(index?)?.as_ref()
     }
 
-    fn step_bounds(&mut self, config: &Config, seen: &Observation) {
-        for (index, slot) in self.bounds.iter_mut().enumerate() {
-            let Some((bound, trouble)) = slot else {
-                continue;
-            };
-            let stepped = match config.shadow {
-                false => bound.step(&mut self.estimates, config.adapt.error_rate(), seen),
-                // Nothing is held back, so the overload lasts for as long as its signs do.
-                true => {
-                    let troubled = |it: &Series| {
-                        it.is_late() && it.in_flight > it.load() || it.recent_failures.mean > CUT
-                    };
-                    self.estimates
-                        .members(index)
-                        .any(|(_, it)| troubled(it))
-                        .then_some(())
-                        .ok_or(Lifted::Unused)
-                }
-            };
-            let Err(lifted) = stepped else {
-                continue;
-            };
-            let length = seen.now - bound.began;
-            if matches!(lifted, Lifted::NoEffect) && *trouble != Trouble::Queue {
-                // What was held back may make a short queue.
-                self.backoffs[0].lengthen(Seconds::ZERO, seen.now);
-            }
-            if let (Lifted::NoEffect, Some(backoff)) =
-                (lifted, self.backoffs.get_mut(*trouble as usize))
-            {
-                backoff.lengthen(
-                    length * if *trouble == Trouble::Target { BACKOFF.1 } else { 0.5 },
-                    seen.now,
-                );
-            }
-            self.estimates.members(index).for_each(|(_, series)| series.bound = None);
-            self.estimates.series.values_mut().for_each(|series| series.cleared = false);
-            *slot = None;
+    /// Those that hold requests back, or in shadow mode would.
+    fn binding(&self) -> impl Iterator<Item = &Bound> {
+        self.bounds.iter().flatten().filter(|bound| match self.shadow {
+            true => bound.limit.is_some() && self.now - bound.suspected < BURST,
+            false => bound.is_binding(self.now),
+        })
+    }
+
+    /// Starts to watch the endpoint that is furthest from its usual, if no bound will have it.
+    fn watch_the_strayed(&mut self, index: usize) -> Option<Prior> {
+        let in_use =
+            self.bounds.iter().rev().fold(0, |bits, it| bits << 1 | u8::from(it.is_some()));
+        let free = self.history.series.values_mut().filter(|it| it.bound.is_none());
+        let strayed = free.filter(|it| it.alarm() > 1.0 && it.declined & in_use == in_use);
+        let series = strayed.max_by(|a, b| a.alarm().total_cmp(&b.alarm()))?;
+        let usual = series.usual().filter(|_| series.is_mature);
+        let doubt = usual.map_or(DOUBT.1, |usual| DOUBT.0 + usual.error());
+        let (since, failing) = (series.calm_until(self.now), series.failing);
+        series.cover(Some(index));
+        series.failing = failing;
+        Some(Prior { since, doubt, workers: None })
+    }
+
+    /// A queue that was always there seems usual. If `latency_p95` stays exceeded, that is doubted.
+    fn watch_the_slow(&mut self, index: usize, target: Seconds) -> Option<Prior> {
+        let (now, since) = (self.now, self.slow_since?);
+        if now - since < IDLE || now < self.slow_backoff.until || self.binding().next().is_some() {
+            return None;
         }
+        self.slow_backoff.lengthen(now - since, now);
+        self.slow_since = None;
+        for (id, series) in self.history.series.iter_mut().filter(|(_, it)| it.bound.is_none()) {
+            let is_slow = series.usual().is_some_and(|usual| usual.at(LIKELY) > target);
+            if id.1 == Span::Answer && series.seen > since && is_slow {
+                series.cover(Some(index));
+            }
+        }
+        let workers = self.history.load(index, |it| it.in_flight.max(it.load())) * CUT * CUT;
+        let prior = Prior {
+            since: now - BURST,
+            doubt: 2.0 * DOUBT.1,
+            workers: Some((workers + 1.0, DOUBT.1)),
+        };
+        self.history.members(index).next().map(|_| prior)
     }
 
-    fn bounds(&self) -> impl Iterator<Item = &Bound> {
-        self.bounds.iter().flatten().map(|(bound, _)| bound)
-    }
+    fn step_bounds(&mut self, config: &Config, seen: &Observation) -> Option<()> {
+        let target = config.adapt.latency_p95.map(|target| target.seconds());
+        let is_slow = target.is_some() && seen.latency_p95 > target;
+        self.slow_since = is_slow.then(|| self.slow_since.unwrap_or(seen.now));
+        for slot in &mut self.bounds {
+            let lifted = slot.take_if(|bound| !bound.step(&mut self.history, seen));
+            self.is_cleared = lifted.map_or(self.is_cleared, |bound| !bound.was_needed);
+        }
+        self.is_cleared &= is_slow || seen.error_rate > Some(config.adapt.error_rate() / 2.0);
+        self.history.default_bound =
+            self.bounds.iter().position(|it| it.as_ref().is_some_and(|it| it.limit.is_some()));
 
-    fn is_binding(&self) -> bool {
-        self.bounds().any(|bound| bound.is_binding(self.now))
+        let index = self.bounds.iter().position(Option::is_none)?;
+        let prior =
+            self.watch_the_strayed(index).or_else(|| self.watch_the_slow(index, target?))?;
+        *self.bounds.get_mut(index)? = Some(Bound::new(index, prior, seen.now));
+        Some(())
     }
 
     /// The cause, while a bound holds the upstream at what it can deliver.
     fn overload(&self) -> Option<Cause> {
-        let bound = self.bounds().find(|bound| self.shadow || bound.refuses(self.now))?;
-        Some(match bound.is_failing() {
-            true => Signal::ErrorRate.at(bound.worst.outcomes.failing()),
-            false => Signal::QueueDelay.at((bound.worst.latency - bound.worst.usual).0.max(0.0)),
+        let bound = self.binding().find(|bound| self.shadow || bound.refuses(self.now))?;
+        let (estimate, vitals) = (&bound.estimate, &bound.estimate.vitals);
+        Some(match bound.is_failing {
+            true => Signal::ErrorRate.at(vitals.failed + vitals.expired),
+            false => Signal::QueueDelay.at(estimate.forecast().queue(estimate.mix).0),
         })
+    }
+
+    /// `number` is how a profile names a bound.
+    fn profile(
+        &self,
+        endpoint: EndpointId,
+        answers: &Series,
+        number: &dyn Fn(Option<usize>) -> u16,
+    ) -> Profile {
+        let streams = self.history.series.get(&(endpoint, Span::Stream));
+        let streams = streams.filter(|streams| number(streams.bound) != 0);
+        let index = streams.unwrap_or(answers).bound;
+        let total =
+            |time: fn(&Series) -> Seconds| time(answers) + streams.map_or(Seconds::ZERO, time);
+        let (mut usual, mut long) = (total(Series::time), total(Series::long_time));
+        let mut queue = Seconds::ZERO;
+        // A request whose client hangs up still has the upstream's queue to get through. That is
+        // only a guess, and must not keep a stalled upstream from its next probe.
+        if let Some(Bound { estimate, limit, .. }) = self.bound(index) {
+            let most =
+                estimate.vitals.latency * limit.as_ref().map_or(2.0, |it| it.in_force.0.min(2.0));
+            let forecast = estimate.forecast();
+            queue = forecast.queue(usual).min(most);
+            [usual, long] =
+                [usual, long].map(|it| (it * forecast.slowdown.exp()).min(it + most / 2.0));
+        }
+        Profile {
+            usual,
+            long,
+            queue,
+            endpoint,
+            bound: number(index),
+            streams_count: streams.is_some().into(),
+        }
     }
 }
 
@@ -193,80 +205,69 @@ impl Policy for Auto {
         seen: &Observation,
     ) -> Option<(TokenRate, Cause)> {
         (self.now, self.shadow) = (seen.now, config.shadow);
-        self.observe(seen);
+        let unqueued = |index: usize, sample: &Sample| match self.bounds.get(index) {
+            Some(Some(bound)) => {
+                let forecast = bound.estimate.forecast();
+                let least =
+                    sample.latency / forecast.slowdown.exp() / (1.0 + forecast.stretch) / 8.0;
+                forecast.usual(sample.latency).max(least)
+            }
+            _ => sample.latency,
+        };
+        self.history.observe(&seen.seen, seen.now, config.adapt.error_rate(), &unqueued);
+        self.history.series.values_mut().for_each(|series| series.age(seen.elapsed));
+        self.history.thin(seen.now);
         self.step_bounds(config, seen);
-
-        self.suspect(config, seen);
-        self.estimates.default_bound = self.bounds.iter().position(Option::is_some);
+        let is_calm = self.bounds.iter().all(Option::is_none);
+        self.ceiling.follow_demand(is_calm, seen);
         self.ceiling.step(config, rate, self.overload(), seen)
     }
 
     fn restrict(&self, config: &Config, published: &mut Published) {
         let Published { limits, profiles } = published;
         limits.burst = limits.burst.min(Limits::initial(config).burst);
+        let publish = |bound: &Bound| bound.publish(self.ceiling.has_demand_fallen(), self.now);
+        let bounds = self.bounds.each_ref().map(|slot| {
+            slot.as_ref().filter(|_| !config.shadow).and_then(publish).unwrap_or_default()
+        });
         let number = |bound: Option<usize>| {
-            bound.filter(|_| !config.shadow).map_or(0, |index| index as u16 + 1)
+            let in_use = bound.filter(|index| bounds.get(*index).is_some_and(|it| it.is_in_use()));
+            in_use.map_or(0, |index| index as u16 + 1)
         };
-        for (published, slot) in
-            limits.bounds.iter_mut().zip(&self.bounds).filter(|_| !config.shadow)
-        {
-            *published =
-                slot.as_ref().map(|(bound, _)| bound.publish(self.now)).unwrap_or_default();
-        }
-        let bound = number(self.estimates.default_bound);
-        limits.unknown =
-            Profile { usual: UNKNOWN_TIME, long: UNKNOWN_TIME, bound, ..Profile::default() };
-        for (&(endpoint, _), answers) in
-            self.estimates.series.iter().filter(|(id, _)| id.1 == Span::Answer)
-        {
-            let streams = self
-                .estimates
-                .series
-                .get(&(endpoint, Span::Stream))
-                .filter(|it| it.bound.is_some());
-            let series = streams.unwrap_or(answers);
-            // A request whose client hangs up still has the upstream's queue to get through.
-            let bound = series.bound.and_then(|index| self.bounds.get(index)?.as_ref());
-            let queue = bound.map_or(Seconds::ZERO, |(it, _)| {
-                it.level.delay.0.within(Seconds::ZERO, LONG_WAIT.1)
-            });
-            profiles.push(Profile {
-                usual: series.time().unwrap_or(UNKNOWN_TIME),
-                long: series.long_time().unwrap_or(UNKNOWN_TIME) + queue,
-                endpoint,
-                bound: number(series.bound),
-                streams_count: streams.is_some().into(),
-            });
-        }
+        let (usual, bound) = (UNKNOWN_TIME, number(self.history.default_bound));
+        limits.bounds = bounds;
+        limits.unknown = Profile { usual, long: usual, bound, ..Profile::default() };
+        let answers = self.history.series.iter().filter(|(id, _)| id.1 == Span::Answer);
+        profiles.extend(answers.map(|(id, series)| self.profile(id.0, series, &number)));
     }
 
     fn report(&self) -> Report {
-        let binding = || self.bounds().filter(|bound| self.shadow || bound.is_binding(self.now));
-        let condition = if binding().any(Bound::is_failing) {
+        let bypass = &self.ceiling.bypass;
+        let condition = if self.binding().any(|bound| bound.is_failing) {
             Condition::Failing
-        } else if binding().next().is_some() || self.ceiling.bypass.is_troubled(self.now) {
+        } else if self.binding().next().is_some() || bypass.is_troubled(self.now) {
             Condition::Overloaded
         } else {
             Condition::Open
         };
-        let mut backoffs = self.backoffs.iter().chain([&self.ceiling.bypass.backoff]);
-        let tried = backoffs
-            .any(|backoff| backoff.until > Seconds::ZERO && self.now < backoff.until + FORGET);
+        let mut all = Sums::default();
+        let answers = self.history.series.iter().filter(|(id, _)| id.1 == Span::Answer);
+        answers.for_each(|(_, series)| all.blend(1.0, series.sums));
         Report {
             condition,
             capacity: self.ceiling.capacity,
-            normal_latency: self.estimates.normal_latency(),
-            excuse: Some(match (self.shadow, tried) {
-                (true, _) => Unrelieved::Disabled,
-                (false, true) => Unrelieved::NoEffect,
-                (false, false) => Unrelieved::NoEvidence,
+            normal_latency: all.usual().map(|usual| usual.mean),
+            excuse: Some(match self.is_cleared || self.now < bypass.backoff.until {
+                _ if self.shadow => Unrelieved::Disabled,
+                true => Unrelieved::NoEffect,
+                false => Unrelieved::NoEvidence,
             }),
-            pending: self.bounds().next().is_some() || self.ceiling.capacity.is_some(),
+            pending: self.bounds.iter().any(Option::is_some) || self.ceiling.capacity.is_some(),
         }
     }
 
     fn learned(&self) -> Vec<Learned> {
-        let known = self.estimates.series.iter().filter(|(_, series)| series.time().is_some());
+        let known = self.history.series.iter().filter(|(_, series)| series.is_mature);
         let learned = |(&(endpoint, span), series): (&_, &Series)| Learned {
             endpoint,
             is_stream: (span == Span::Stream).into(),

@@ -1,11 +1,10 @@
-//! What is usual for one endpoint, and how it has fared of late.
+//! What is usual for one endpoint, and whether it has strayed from that.
 //!
 //! Times are compared by their square roots. A plain mean is at the mercy of a heavy tail, and a
 //! logarithm is blind to the misses behind many cache hits; the root is nearly the better at both.
 
-use super::estimate::Lateness;
 use super::tuning::*;
-use crate::units::{RequestRate, Requests, Seconds, requests, seconds};
+use crate::units::{Requests, Seconds, requests, seconds};
 use bytemuck::{Pod, Zeroable};
 
 /// Sums over a stretch of time.
@@ -17,7 +16,8 @@ pub struct Sums {
     roots: f64,
     /// Half the squared steps from one root to the next. Unlike a variance, a trend does not swell it.
     scatter: f64,
-    arrivals: Requests,
+    /// The count, time and roots of those that took longer than the mean.
+    long: [f64; 3],
     outcomes: f64,
     failures: f64,
     /// Requests in flight, times time.
@@ -27,30 +27,25 @@ pub struct Sums {
 
 impl Sums {
     pub fn blend(&mut self, keep: f64, new: Self) {
-        let sums: &mut [f64; 9] = bytemuck::cast_mut(self);
-        sums.iter_mut()
-            .zip(bytemuck::cast::<_, [f64; 9]>(new))
-            .for_each(|(sum, new)| *sum = *sum * keep + new);
-    }
-
-    fn add_time(&mut self, time: Seconds, previous: Seconds) {
-        self.served += 1.0;
-        self.time += time;
-        self.roots += time.0.sqrt();
-        self.scatter += (time.0.sqrt() - previous.0.sqrt()).powi(2) / 2.0;
+        let sums: &mut [f64; 11] = bytemuck::cast_mut(self);
+        let new: [f64; 11] = bytemuck::cast(new);
+        sums.iter_mut().zip(new).for_each(|(sum, new)| *sum = *sum * keep + new);
     }
 
     pub fn usual(&self) -> Option<Usual> {
-        let root = self.roots / self.served;
-        let spread = ((self.scatter / (root * root) + KNOWN * PRIOR_SPREAD.powi(2))
-            / (self.served + KNOWN - 1.0))
-            .sqrt();
-        (self.served >= KNOWN).then(|| Usual {
-            mean: self.time / self.served,
-            root,
-            spread,
-            count: self.served,
-        })
+        let (mean, root, count) = (self.time / self.served, self.roots / self.served, self.served);
+        let scatter = self.scatter / (root * root) + KNOWN * SPREAD.0.powi(2);
+        let spread = (scatter / (count + 1.0)).sqrt();
+        (count >= KNOWN && spread.is_finite()).then_some(Usual { mean, root, spread, count })
+    }
+
+    /// What is usual for the long requests, if they are a kind of their own, as a cache's misses are.
+    fn misses(&self) -> Option<Usual> {
+        let [count, time, roots] = self.long;
+        let (mean, root) = (seconds(time / count), roots / count);
+        let spread = (mean.0 / (root * root) - 1.0).max(0.0).sqrt();
+        let all = self.usual().filter(|all| count >= HANDFUL && all.spread > APART_AS_MISSES)?;
+        (spread < all.spread * APART_AS_MISSES).then_some(Usual { mean, root, spread, count })
     }
 }
 
@@ -74,6 +69,11 @@ impl Usual {
     pub fn times(self, factor: f64) -> Self {
         Self { mean: self.mean * factor, root: self.root * factor.sqrt(), ..self }
     }
+
+    /// The standard error of its logarithm.
+    pub fn error(&self) -> f64 {
+        2.0 * self.spread / self.count.sqrt()
+    }
 }
 
 /// A mean of the last few values, with the share of one value's variance that is left in it.
@@ -84,210 +84,208 @@ pub struct Recent {
 }
 
 impl Recent {
-    pub fn add(&mut self, value: f64, least_weight: f64) {
+    pub fn add(&mut self, value: f64, memory: f64) {
         // A plain mean at first.
         let weight = if self.variance == 0.0 { 1.0 } else { self.variance / (1.0 + self.variance) };
-        let weight = weight.max(least_weight);
+        let weight = weight.max(1.0 / memory);
         self.mean += weight * (value - self.mean);
         self.variance = (1.0 - weight).powi(2) * self.variance + weight * weight;
+    }
+}
+
+/// A sum of excesses that cannot fall under zero (CUSUM). It goes off above one.
+#[derive(Clone, Copy, Default)]
+pub struct Alarm {
+    pub level: f64,
+    since: Seconds,
+}
+
+impl Alarm {
+    pub fn add(&mut self, excess: f64, start: Seconds) {
+        self.since = if self.level > 0.0 { self.since } else { start };
+        self.level = (self.level + excess).clamp(0.0, HANDFUL);
     }
 }
 
 #[derive(Default)]
 pub struct Series {
     pub sums: Sums,
-    /// In quarantine, the older first.
-    pending: [Sums; 2],
-    last_time: Seconds,
-    /// Of the roots.
-    recent: Recent,
-    /// The same, with each client counted at most a few times a second, so that no one sets it.
+    /// Set aside while an alarm is rising. If that was an overload, they never become usual.
+    pending: Sums,
+    pub is_mature: bool,
+    last_root: Option<f64>,
+    recent_root: Recent,
+    /// The share of its latest requests that took less than the mean.
+    pub quick: Recent,
+    /// The logarithm of that, with each client counted only a few times a second so that none sets it.
     pub typical: Recent,
     pub last_client: u32,
-    pub recent_failures: Recent,
+    /// Requests in a row that failed, and that were given up.
     pub failure_streak: u32,
+    pub abandoned: u32,
     /// How many times the usual time its costliest client takes.
     pub costliest: f64,
     pub seen: Seconds,
-    /// When it was last late.
-    pub late: Seconds,
     pub in_flight: Requests,
-    /// Requests that have ended since the last step, and the recent rate at which they come.
-    pub ended: Requests,
-    demand: RequestRate,
-    /// Requests in a row that were given up.
-    pub abandoned: u32,
-    /// The bound that covers it.
+    pub late: Alarm,
+    pub failing: Alarm,
+    /// The bound that covers it, and whether that has a limit.
     pub bound: Option<usize>,
-    /// Whether it was covered, and turned out to be unaffected.
-    pub cleared: bool,
+    pub is_held: bool,
+    /// A bit for each bound that has let it go, and for each that has declined it since its alarm went off.
+    pub cleared: u8,
+    pub declined: u8,
 }
 
 impl Series {
-    pub fn new(bound: Option<usize>, now: Seconds) -> Self {
-        Self { bound, seen: now, ..Self::default() }
-    }
-
     pub fn usual(&self) -> Option<Usual> {
         self.sums.usual()
     }
 
-    pub fn time(&self) -> Option<Seconds> {
-        self.usual().map(|usual| usual.mean)
+    /// What is usual for a cache's misses, for as long as its hits wait for nothing.
+    pub fn misses(&self) -> Option<Usual> {
+        let usual_hits = 1.0 - self.sums.long[0] / self.sums.served;
+        self.sums.misses().filter(|_| self.quick.mean > usual_hits * (1.0 - CUT))
     }
 
-    /// What is usual, or at a start what is about to be.
-    fn calm(&self) -> &Sums {
-        if self.is_settled() { &self.sums } else { &self.pending[0] }
+    /// Where nothing is ever answered, it takes a guess to call that late.
+    pub fn usual_or_guess(&self) -> Option<Usual> {
+        let guess = Usual {
+            mean: UNKNOWN_TIME,
+            root: UNKNOWN_TIME.0.sqrt(),
+            spread: SPREAD.0,
+            count: HANDFUL,
+        };
+        self.usual().or((self.abandoned > 0).then_some(guess))
     }
 
-    /// Whether it has been seen in calm for a while.
-    pub fn is_mature(&self) -> bool {
-        self.calm().span > Seconds::ZERO
-    }
-
-    /// Whether times that have passed quarantine are in what is usual.
-    pub fn is_settled(&self) -> bool {
-        self.sums.span > Seconds::ZERO
+    pub fn time(&self) -> Seconds {
+        self.usual().map_or(UNKNOWN_TIME, |usual| usual.mean)
     }
 
     /// A time that few of its requests pass, whoever sends them.
-    pub fn long_time(&self) -> Option<Seconds> {
-        self.usual().map(|usual| usual.at(1.0).max(usual.mean) * self.costliest.max(1.0))
+    pub fn long_time(&self) -> Seconds {
+        let long = |usual: Usual| usual.at(1.0).max(usual.mean) * self.costliest.max(1.0);
+        self.usual().map_or(UNKNOWN_TIME, long)
     }
 
     pub fn failure_share(&self) -> f64 {
         self.sums.failures / self.sums.outcomes.max(1.0)
     }
 
+    /// In calm.
     pub fn load(&self) -> Requests {
-        requests(self.calm().load / self.calm().span.max(QUARANTINE.0))
+        requests(self.sums.load / self.sums.span.max(YOUTH.0))
     }
 
-    /// Its recent time, give or take so many standard errors.
-    pub fn recent_time(&self, errors: f64) -> Seconds {
-        let error = self
-            .usual()
-            .map_or(0.0, |it| it.root * it.spread * (self.recent.variance + 1.0 / it.count).sqrt());
-        seconds((self.recent.mean + errors * error).max(0.0).powi(2))
+    /// How its load compares with the most that chance would add to so many times the calm one.
+    pub fn growth(&self, factor: f64) -> f64 {
+        self.in_flight.0 / (self.load().0 * factor + SURE * self.load().0.sqrt() + factor)
     }
 
-    pub fn is_late(&self) -> bool {
-        self.usual().is_some_and(|usual| self.recent_time(-LIKELY) > usual.at(0.0) + JITTER)
-    }
-
-    fn demand_memory(&self) -> Seconds {
-        QUARANTINE.0.max(self.time().unwrap_or_default())
-    }
-
-    /// Whether far more requests come than usual.
-    pub fn has_surged(&self) -> bool {
-        let memory = self.demand_memory() * 2.0;
-        let calm = self.calm();
-        let usual = calm.arrivals.per(calm.span) * memory;
-        (self.demand * memory).0 > usual.0 * SURGE + SURE * (usual.0 + 1.0).sqrt()
-    }
-
-    /// Where times scatter widely, lateness shows only now and then.
-    pub fn was_late(&self, now: Seconds) -> bool {
-        self.is_late() || now - self.late < RECENT.1
-    }
-
-    /// Whether it has more in flight than chance explains.
-    pub fn has_grown(&self) -> bool {
-        self.in_flight.0 > self.load().0 + SURE * self.load().0.sqrt() + 1.0
-    }
-
-    pub fn is_spared(&self, others: Lateness) -> bool {
-        self.usual()
-            .is_some_and(|usual| others.spares(self, self.recent_time(SURE) - usual.at(0.0)))
-    }
-
-    /// Takes these times as usual. The old ones count as at most `weight` requests, `factor` times as long.
-    pub fn relearn(&mut self, times: impl Iterator<Item = Seconds>, factor: f64, weight: f64) {
-        let (old, mut new) = (self.sums, Sums::default());
-        let mut previous = self.usual().map(|usual| usual.at(0.0) * factor);
-        times.for_each(|time| new.add_time(time, previous.replace(time).unwrap_or(time)));
-        let kept = (weight / old.served).min(1.0);
-        self.sums.served = old.served * kept + new.served;
-        self.sums.time = old.time * kept * factor + new.time;
-        self.sums.roots = old.roots * kept * factor.sqrt() + new.roots;
-        self.sums.scatter = old.scatter * kept * factor + new.scatter;
-    }
-
-    /// Takes these failures, among so many outcomes, to be none of the load's doing.
-    pub fn accept_failures(&mut self, failures: f64, outcomes: f64) {
-        // Too low a share would call for the same experiment again.
-        let measured = ((failures + failures.sqrt()) / outcomes.max(1.0)).min(1.0);
-        let share = measured.max(self.recent_failures.mean).max(self.failure_share());
-        self.sums.outcomes = self.sums.outcomes.max(MEMORY.1);
-        self.sums.failures = self.sums.outcomes * share;
-    }
-
-    /// Forgets what was measured just before an overload was noticed.
-    pub fn cover(&mut self, bound: usize) {
-        if !self.is_settled() {
-            let Sums { arrivals, load, span, .. } = self.pending[0];
-            self.sums = Sums { arrivals, load, span, ..self.sums };
+    /// Above one, it is further from its usual than chance explains.
+    pub fn alarm(&self) -> f64 {
+        match self.is_mature {
+            // Slow requests take long to show a queue.
+            true if self.time() > UNNOTICED => self.late.level.max(self.growth(SURGE)),
+            true => self.late.level,
+            // The quickest come back first, so at a start all that follow seem late.
+            false => self.late.level / 2.0,
         }
-        (self.bound, self.pending) = (Some(bound), Default::default());
+        .max(self.failing.level)
     }
 
-    fn weight(&self, now: Seconds) -> f64 {
-        let memory = RECENT.1.max(self.time().unwrap_or_default());
-        (1.0 - (-((now - self.seen) / memory)).exp()).max(1.0 / RECENT.0)
+    /// When it was last as usual.
+    pub fn calm_until(&self, now: Seconds) -> Seconds {
+        let rising = [self.failing, self.late].into_iter().filter(|alarm| alarm.level > 0.0);
+        let since = rising.map(|alarm| alarm.since).fold(now, Seconds::min);
+        since.max(now - self.time() * HANDFUL - IDLE) - (self.time() * 2.0).max(UNNOTICED)
     }
 
-    pub fn learn_outcome(&mut self, failed: bool, now: Seconds) {
-        self.recent_failures.add(failed.into(), self.weight(now) / RECENT.0);
-        self.pending[1].outcomes += 1.0;
-        self.pending[1].failures += f64::from(failed);
+    pub fn cover(&mut self, bound: Option<usize>) {
+        (self.pending, self.late, self.failing, self.declined, self.is_held) = Default::default();
+        self.bound = bound;
     }
 
-    pub fn learn_time(&mut self, time: Seconds, now: Seconds) {
-        self.recent.add(time.0.sqrt(), self.weight(now));
-        let previous = std::mem::replace(&mut self.last_time, time);
-        let previous = if self.sums.served > 0.0 { previous } else { time };
-        // The quickest come back first, so a start must not be judged by its first few.
-        let is_new = self.sums.served < ROUND.0 || !self.is_mature() && self.bound.is_none();
-        if is_new { &mut self.sums } else { &mut self.pending[1] }.add_time(time, previous);
+    /// Its times have changed by this factor, and this share of its requests fails, at any load.
+    pub fn rebase(&mut self, factor: f64, failure_share: f64) {
+        let (old, span) = (self.sums, YOUTH.0.max(self.time() * (factor * YOUTH.1)));
+        let (outcomes, load) = (old.outcomes.max(HANDFUL), self.load() * factor);
+        self.sums = Sums {
+            time: old.time * factor,
+            roots: old.roots * factor.sqrt(),
+            scatter: old.scatter * factor,
+            long: [old.long[0], old.long[1] * factor, old.long[2] * factor.sqrt()],
+            outcomes,
+            failures: outcomes * failure_share,
+            ..old
+        };
+        // The new figures are rough, and must give way to measured ones.
+        self.sums
+            .blend((2.0 * HANDFUL / old.served.min(old.long[0] * 2.0)).min(1.0), Sums::default());
+        (self.sums.span, self.sums.load) = (span, span * load.max(self.in_flight * ENDED).0);
+        (self.pending, self.last_root, self.recent_root) = Default::default();
     }
 
-    /// Lets time pass, and with it what was in quarantine.
-    pub fn age(&mut self, in_flight: Requests, elapsed: Seconds) {
-        let arrivals = in_flight - self.in_flight + std::mem::take(&mut self.ended);
-        let memory = self.demand_memory();
-        (self.in_flight, self.demand) =
-            (in_flight, (self.demand * memory + arrivals).per(memory + elapsed));
-        self.pending[1].arrivals += arrivals;
-        let length = QUARANTINE.0.max(
-            self.time().unwrap_or_default() * if self.is_mature() { QUARANTINE.1 } else { 2.0 },
-        );
-        let [older, newer] = &mut self.pending;
-        newer.load += elapsed * self.in_flight.0;
-        newer.span += elapsed;
-        // At a start it waits until most of what was sent has come back.
-        let is_partial =
-            older.span + self.sums.span == Seconds::ZERO && self.sums.time < newer.load * MOSTLY;
-        if newer.span < length || is_partial && newer.span < MEMORY.0 {
+    /// Under a bound only a young endpoint learns: until there is a limit, or for as long as it
+    /// `follows` others, which tell how much of its time is the queue.
+    pub fn learn(&mut self, time: Option<Seconds>, failed: bool, follows: bool) {
+        let has_to = follows || !self.is_held || self.sums.served < HANDFUL;
+        if self.bound.is_some() && (self.is_mature || !has_to) {
             return;
         }
-        let (next, released) = (*newer, std::mem::replace(older, std::mem::take(newer)));
-        if self.bound.is_some() {
-            self.pending = Default::default();
-        } else if released.span > Seconds::ZERO {
-            let keep = (-(released.span / MEMORY.0)).exp().max(1.0 - released.outcomes / MEMORY.1);
-            let has_stepped = self.usual().zip(released.usual().zip(next.usual())).is_some_and(
-                |(old, (first, second))| {
-                    let step = (first.root - old.root).abs();
-                    step > 2.0 * SURE * first.root * first.spread / first.count.sqrt()
-                        && (second.root - first.root).abs() * STEADY < step
-                },
-            );
-            self.sums.blend(if has_stepped { 0.0 } else { keep }, released);
+        // Failures at a start are not usual until they have been looked into.
+        let failures = f64::from(failed && self.is_mature);
+        let mut new = Sums { outcomes: 1.0, failures, ..Sums::default() };
+        if let Some(time) = time {
+            let root = time.0.sqrt();
+            let scatter = (root - self.last_root.replace(root).unwrap_or(root)).powi(2) / 2.0;
+            let long = if time > self.time() { [1.0, time.0, root] } else { [0.0; 3] };
+            new = Sums { served: 1.0, time, roots: root, scatter, long, ..new };
+            self.recent_root.add(root, HANDFUL);
+        }
+        if !self.is_mature {
+            return self.sums.blend(1.0 - f64::from(follows) * 0.5 / HANDFUL, new);
+        }
+        self.pending.blend(1.0, new);
+        // A slowdown that has ended is forgotten at once, so that it cannot hide a queue.
+        let Recent { mean, variance } = self.recent_root;
+        if let Some(usual) = self.usual().filter(|_| time.is_some() && variance < 2.0 / HANDFUL)
+            && mean * (1.0 + 2.0 * SURE * usual.spread * variance.sqrt()) < usual.root * ENDED
+        {
+            self.rebase((mean / usual.root).powi(2), self.failure_share());
+        }
+    }
+
+    pub fn age(&mut self, elapsed: Seconds) {
+        let new = Sums { load: elapsed * self.in_flight.0, span: elapsed, ..Sums::default() };
+        match (self.bound, self.is_mature) {
+            (Some(_), _) => {}
+            (None, true) => self.settle(new),
+            (None, false) => {
+                self.sums.blend(1.0, new);
+                let Sums { served, time, load, span, .. } = self.sums;
+                let has_waited = span > ACCOUNTED.1.max(self.time() * (2.0 * YOUTH.1));
+                self.is_mature = served >= HANDFUL / 2.0
+                    && span >= YOUTH.0.max(self.time() * YOUTH.1)
+                    && (time >= load * ACCOUNTED.0 || has_waited);
+                if self.is_mature {
+                    // Its load has been building up from nothing.
+                    self.sums.load = load.max(span * (self.in_flight.0 - self.in_flight.0.sqrt()));
+                }
+            }
+        }
+    }
+
+    fn settle(&mut self, new: Sums) {
+        self.pending.blend(1.0, new);
+        let is_calm = self.late.level + self.failing.level == 0.0;
+        if self.pending.span > if is_calm { self.time().max(UNNOTICED) } else { MEMORY.0 } {
+            let calm = std::mem::take(&mut self.pending);
+            let keep = (-(calm.span / MEMORY.0)).exp().max(1.0 - calm.outcomes / MEMORY.1);
+            self.sums.blend(keep, calm);
             // Failures that have ended are forgotten at once, so that new ones are noticed.
-            let most =
-                (released.failures + SURE * (released.failures + 1.0).sqrt()) / released.outcomes;
+            let most = (calm.failures + SURE * (calm.failures + 1.0).sqrt()) / calm.outcomes;
             self.sums.failures = self.sums.failures.min(most * self.sums.outcomes);
         }
     }

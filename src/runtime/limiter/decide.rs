@@ -12,14 +12,14 @@ use crate::admit::reply::{Refusal, Refused};
 use crate::measure::endpoints::Target;
 use crate::measure::last_frame::Tail;
 use crate::request::{Headers, Protocol, Request};
-use crate::units::{Requests, Seconds};
+use crate::units::Seconds;
 
 /// Envoy's default buffer for one request, which bounds what it holds of a body that must wait.
 const BUFFER_BYTES: u32 = 1 << 20;
 
 fn refusal(verdict: Verdict) -> Option<Refusal> {
     match verdict {
-        Verdict::Admit { .. } | Verdict::Wait => None,
+        Verdict::Admit | Verdict::Wait => None,
         Verdict::OverCeiling { wait } => {
             Some(Refusal { reason: Reason::Ceiling, wait: Some(wait) })
         }
@@ -98,7 +98,7 @@ impl Limiter {
         let refused = entry.map_or_else(Some, |entry| refusal(entry.verdict));
         let shadow = self.classifier.config.shadow;
         if refused.is_some() && shadow {
-            gate.start(&ticket, Requests::ZERO, now);
+            gate.start(&ticket, now);
         }
 
         // What is in shadow mode is tried on top of what is enforced, so it changes nothing.

@@ -12,13 +12,19 @@ pub fn mixed() -> Vec<Scenario> {
 fn hogs() -> Vec<Scenario> {
     let hog = |name, about, call| shop(name, about).plus(heavy(1, (0.0, 40.0), [call]));
     let cancels = Some(Cancels { share: 1.0, after: Time::around(0.1) });
+    let audit = || call("/audit", 0.3).on(0);
     let graphql = |mean| [Call::new("/graphql", Time { mean, sigma: 0.5 }).on(0)];
     let grpc = |path, time| Call { grpc: true, ..call(path, time).on(0) };
     vec![
         hog("hog", "one client of the shop asks for 40 reports a second", reports()),
         hog("hog-hangs-up", "the hog hangs up after 100 ms", Call { cancels, ..reports() }),
         hog("hog-varies-path", "the hog never repeats a path", call("/{slug}/{slug}", 0.3).on(0)),
-        hog("hog-new-endpoint", "the hog calls what nobody has", call("/audit", 0.3).on(0)),
+        hog("hog-new-endpoint", "the hog calls what nobody has", audit()),
+        hog(
+            "hog-never-waits",
+            "it calls what nobody has, and hangs up",
+            Call { cancels, ..audit() },
+        ),
         hog("hog-grpc", "the hog's calls are gRPC", grpc("/shop.Reports/Build", 0.3)),
         service("one-path", "all is /graphql; 4 costly clients go to 10/s", [Pool::of(12)])
             .plus(quiet(30, 10.0, graphql(0.015)))
