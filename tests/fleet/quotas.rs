@@ -128,7 +128,8 @@ async fn a_flood_of_new_keys_is_bounded_and_does_not_hide_a_heavy_client() -> Re
     sim.run_with(3.0, &flows, &mut flood)?;
     let tally = sim.run_with(5.0, &flows, &mut flood)?[0];
     assert!((220..=280).contains(&tally.admitted), "{tally:?}");
-    assert!(sim.longest_call < 110_000, "{}", sim.longest_call);
+    // A call carries at most 1,024 buckets, of about 110 bytes each, and the script.
+    assert!(sim.longest_call < 120_000, "{}", sim.longest_call);
     let backlog = sim.status(0).fleet.unwrap().backlog;
     assert!((1000..=50_000).contains(&backlog), "{backlog}");
     Ok(())
