@@ -48,7 +48,7 @@ fn item_length(text: &[u8]) -> usize {
 }
 
 /// Whether `text` starts with `name=value`. The padding at the end of base64 has no value.
-fn is_parameter(text: &[u8]) -> bool {
+pub fn is_parameter(text: &[u8]) -> bool {
     let text = text.trim_ascii_start();
     let name = text.iter().take_while(|byte| !b"=, \t".contains(byte)).count();
     let rest = text.get(name..).unwrap_or_default().trim_ascii_start();

@@ -1,8 +1,9 @@
 //! Working out who sent a request.
 
 use super::address::Networks;
+use super::pairs::Pairs;
 use super::path::{self, Template};
-use super::{Request, claim, credential, host_name, split_once};
+use super::{Request, claim, credential, host_name};
 use crate::config::{Config, KeySource, envoy_header};
 use crate::request::digest::fingerprint;
 use std::borrow::Cow;
@@ -10,6 +11,8 @@ use std::borrow::Cow;
 /// A request that repeats its key with different values is charged under each, since the
 /// upstream may believe any of them. With more than this many it is refused.
 pub const MAX_VALUES: usize = 4;
+/// The combinations of several sources' parts multiply, so only this many are followed up.
+const MAX_COMBINED_PARTS: usize = 32;
 
 /// What a browser, or a proxy on its way, puts on a preflight. No script can add to them.
 const PREFLIGHT_HEADERS: &str = ":authority :method :path :scheme origin referer user-agent \
@@ -40,6 +43,8 @@ pub struct Keys<'r> {
     pub values: Vec<Key<'r>>,
     /// Items within the values, which a server may take for the key.
     pub parts: Vec<Key<'r>>,
+    /// There are more of those than are listed.
+    pub has_more_parts: bool,
     /// The values are one claim's list, and no repeats.
     pub is_list: bool,
 }
@@ -60,6 +65,13 @@ impl<'r> Keys<'r> {
             self.add(whole);
         }
         signers.into_iter().for_each(|signer| self.add(Key::new(signer)));
+    }
+
+    fn add_pairs(&mut self, pairs: Pairs, text: &[u8], name: &str) {
+        pairs.find(text, name, &mut |value, is_whole| match is_whole {
+            true => self.add(Key::new(value)),
+            false => self.parts.push(Key::new(value)),
+        });
     }
 
     /// The values and then their parts.
@@ -227,22 +239,21 @@ impl Source {
                     .or_else(|| property(b"connection\0subject_peer_certificate"));
                 keys.add(Key::new(name.unwrap_or_default()));
             }
-            Kind::Query(name) => {
-                let pairs =
-                    request.query.split(|byte| *byte == b'&').map(|pair| split_once(pair, b'='));
-                let named = pairs.filter(|(key, _)| form_decode(key) == name.as_bytes());
-                named.for_each(|(_, value)| keys.add(Key::new(form_decode(value))));
-            }
+            Kind::Query(name) => keys.add_pairs(Pairs::Query, request.query, name),
             Kind::Cookie(name) => {
-                let pairs =
-                    request.headers.all("cookie").flat_map(|line| line.split(|byte| *byte == b';'));
-                let named = pairs
-                    .map(|pair| split_once(pair, b'='))
-                    .filter(|(key, _)| key.trim_ascii() == name.as_bytes());
-                named.for_each(|(_, value)| keys.add(Key::new(cookie_value(value))));
+                for line in request.headers.all("cookie") {
+                    keys.add_pairs(Pairs::Cookies, line, name);
+                }
             }
-            Kind::All(parts) => {
-                keys.values = combine(parts.iter().map(|part| part.keys(request).values))
+            Kind::All(sources) => {
+                let each = Vec::from_iter(sources.iter().map(|source| source.keys(request)));
+                keys.values = combine(&each, false);
+                if each.iter().any(|keys| !keys.parts.is_empty()) {
+                    keys.parts = combine(&each, true);
+                    // A long list is its issuer's doing, and no padding.
+                    keys.has_more_parts = keys.parts.len() > MAX_COMBINED_PARTS
+                        && each.iter().any(|keys| !keys.is_list && !keys.parts.is_empty());
+                }
             }
         }
         keys
@@ -279,10 +290,12 @@ impl Source {
             }
             Kind::All(parts) => {
                 let texts = separate(text);
+                let named = |(part, text): (&Self, &String)| Keys {
+                    values: part.keys_named(text),
+                    ..Keys::default()
+                };
                 match texts.len() == parts.len() {
-                    true => {
-                        combine(parts.iter().zip(texts).map(|(part, text)| part.keys_named(&text)))
-                    }
+                    true => combine(&Vec::from_iter(parts.iter().zip(&texts).map(named)), false),
                     false => Vec::new(),
                 }
             }
@@ -300,12 +313,15 @@ fn header_key<'r>(name: &str, sent: &'r [u8]) -> Key<'r> {
     Key { as_sent: (*text != *sent).then_some(sent), ..Key::new(text) }
 }
 
-/// Joins the parts' values with `|`, escaped so that no two combinations read the same.
-fn combine<'a>(parts: impl Iterator<Item = Vec<Key<'a>>>) -> Vec<Key<'static>> {
+/// Joins one value of each source with `|`, escaped so that no two combinations read the same.
+/// It stops at one too many.
+fn combine(sources: &[Keys], with_parts: bool) -> Vec<Key<'static>> {
+    let most = if with_parts { MAX_COMBINED_PARTS } else { MAX_VALUES };
     let mut keys = vec![Key::default()];
-    for values in parts {
-        let pairs = keys.iter().flat_map(|key| values.iter().map(move |value| (key, value)));
-        let joined = pairs.take(MAX_VALUES + 1).map(|(key, value)| {
+    for found in sources {
+        let values = || found.all().take(if with_parts { usize::MAX } else { found.values.len() });
+        let pairs = keys.iter().flat_map(|key| values().map(move |value| (key, value)));
+        let joined = pairs.take(most + 1).map(|(key, value)| {
             let mut text = key.text.to_vec();
             text.extend((!text.is_empty()).then_some(b'|'));
             for byte in value.text.trim_ascii() {
@@ -331,17 +347,4 @@ fn separate(text: &str) -> Vec<String> {
     }
     parts.push(part);
     parts
-}
-
-fn form_decode(text: &[u8]) -> Vec<u8> {
-    let spaced: Vec<u8> =
-        text.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }).collect();
-    percent_encoding::percent_decode(&spaced).collect()
-}
-
-/// Servers unquote and unescape cookies, so those spellings are the same key.
-fn cookie_value(text: &[u8]) -> Cow<'_, [u8]> {
-    let text = text.trim_ascii();
-    let unquoted = text.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
-    percent_encoding::percent_decode(unquoted.unwrap_or(text)).into()
 }

@@ -7,6 +7,7 @@ mod credential;
 pub mod digest;
 pub mod header_map;
 pub mod key;
+mod pairs;
 pub mod path;
 mod protocol;
 pub mod rules;
@@ -17,6 +18,7 @@ pub use caller::Caller;
 pub use protocol::Protocol;
 
 use crate::host::Host;
+use pairs::Pairs;
 use std::cell::{OnceCell, RefCell};
 use std::net::{IpAddr, SocketAddr};
 
@@ -103,6 +105,19 @@ impl<'a> Request<'a> {
 
     pub fn method(&self) -> &'a [u8] {
         self.headers.get(":method").unwrap_or_default()
+    }
+
+    /// The methods that it asks a server to act on in place of its own.
+    fn method_overrides(&self, found: &mut dyn FnMut(&[u8])) {
+        for (name, line) in self.headers.0 {
+            if matches!(*name, b"x-http-method-override" | b"x-http-method" | b"x-method-override")
+            {
+                line.split(|byte| *byte == b',').for_each(&mut *found);
+            }
+        }
+        if self.method() == b"POST" {
+            Pairs::Query.find(self.query, "_method", &mut |value, _| found(&value));
+        }
     }
 
     pub fn authority(&self) -> &'a [u8] {

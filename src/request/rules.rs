@@ -159,7 +159,6 @@ impl Matcher {
         if self.by_path_alone {
             return Holds::Yes;
         }
-        let on_method = |method: &String| request.method().eq_ignore_ascii_case(method.as_bytes());
         let on_host = |pattern: &String| is_host(pattern, &host_name(request.authority()));
         let on_range = |range: &IpNet| match request.address() {
             Some(ip) if range.contains(&ip) => Holds::Yes,
@@ -171,7 +170,7 @@ impl Matcher {
         };
         // The last two may call the host, so they are asked only if they can matter.
         let conditions: [&dyn Fn() -> Holds; 5] = [
-            &|| any(&self.methods, on_method),
+            &|| self.on_method(request),
             &|| any(&self.hosts, on_host),
             &|| self.on_header(request),
             &|| any(&self.routes, |route| request.route() == route.as_bytes()),
@@ -181,6 +180,27 @@ impl Matcher {
             Some(so_far.min(condition())).filter(|holds| *holds != Holds::No)
         });
         all.unwrap_or(Holds::No)
+    }
+
+    fn on_method(&self, request: &Request) -> Holds {
+        if self.methods.is_empty() {
+            return Holds::Yes;
+        }
+        let holds_for = |sent: &[u8]| {
+            let lists = |method: &[u8]| {
+                self.methods.iter().any(|own| method.eq_ignore_ascii_case(own.as_bytes()))
+            };
+            // Most servers answer HEAD by running the handler for GET.
+            let as_get = sent.eq_ignore_ascii_case(b"HEAD") && lists(b"GET");
+            Holds::from(lists(sent)).max(Holds::from(as_get).min(Holds::Maybe))
+        };
+        let mut holds = holds_for(request.method());
+        request.method_overrides(&mut |asked| {
+            if holds_for(asked.trim_ascii()) != holds {
+                holds = Holds::Maybe;
+            }
+        });
+        holds
     }
 
     fn on_header(&self, request: &Request) -> Holds {

@@ -61,6 +61,43 @@ fn spellings_of_a_header_query_or_cookie_are_one_key() {
 }
 
 #[test]
+fn pairs_are_also_parted_as_lenient_servers_part_them() {
+    for (cookie, expected) in [
+        ("x=1, s=a", &["a"][..]),
+        ("x=1,s=a,y=2; z=3", &["a"]),
+        ("s=a, x=1", &["a, x=1", "a"]),
+        ("s=a, s=b", &["a, s=b", "a", "b"]),
+        ("s=v1,id=7", &["v1,id=7"]),
+        ("s=\"v1, id=7\"", &["v1, id=7"]),
+    ] {
+        assert_eq!(keys(json!({"cookie": "s"}), &[("cookie", cookie)]), expected, "{cookie}");
+    }
+    assert_eq!(keys(json!({"query": "k"}), &[(":path", "/?k=b&x=1;k=a")]), ["b", "a"]);
+}
+
+#[test]
+fn a_request_falls_under_the_rule_of_each_method_that_it_may_be_served_as() {
+    let rules = json!([
+        {"name": "probe", "match": {"method": "HEAD", "path": "/probe"}, "exempt": true},
+        {"name": "read", "match": {"method": "GET"}, "cost": 2},
+        {"name": "remove", "match": {"method": "DELETE"}, "cost": 3},
+    ]);
+    let (probe, read, remove) = (Some(0), Some(1), Some(2));
+    for (method, added, expected) in [
+        ("HEAD", (":path", "/"), &[read, None][..]),
+        ("HEAD", (":path", "/probe"), &[probe]),
+        ("POST", ("x-http-method-override", "delete"), &[remove, None]),
+        ("GET", ("x-http-method", "PUT, DELETE"), &[read, remove, None]),
+        ("GET", ("x-method-override", "GET"), &[read]),
+        ("POST", (":path", "/?a=1&%5Fmethod=DELETE"), &[remove, None]),
+        ("GET", (":path", "/?_method=DELETE"), &[read]),
+    ] {
+        let fields = [(":method", method), added];
+        assert_eq!(rule_on(&Proxy::default(), &rules, &fields), expected, "{fields:?}");
+    }
+}
+
+#[test]
 fn a_credential_is_one_key_and_repeated_ones_are_several() {
     let signed = "AWS4-HMAC-SHA256 Credential=a/b, SignedHeaders=host;x,Signature=0f";
     let signer = "AWS4-HMAC-SHA256 Credential=a";

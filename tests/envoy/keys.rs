@@ -38,6 +38,8 @@ async fn headers_queries_and_cookies_name_clients() -> Result<()> {
             (nobody().to("/x?a=1&k%65y=%61nn"), 0),
             (cookie("session=ann"), 2),
             (cookie("a=1; session=\"ann\""), 0),
+            (cookie("a=1, session=ann"), 0),
+            (cookie("session=ann, a=1"), 0),
             (cookie("xsession=ann"), 5),
             (by("").to("/?key="), 0),
         ])

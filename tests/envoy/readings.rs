@@ -100,6 +100,7 @@ async fn nothing_added_to_a_request_improves_its_terms() -> Result<()> {
         "rules": [
             {"name": "pay", "match": {"path_prefix": "/payments"}, "priority": "critical"},
             {"name": "login", "match": {"path": "/login"}, "rate": "2/day"},
+            {"name": "report", "match": {"method": "GET", "path": "/report"}, "rate": "3/day"},
             {"name": "tenant", "match": {"path": "/tenant/**"}, "key": [{"query": "t"}]},
         ],
     });
@@ -122,6 +123,10 @@ async fn nothing_added_to_a_request_improves_its_terms() -> Result<()> {
             (by("bob").to("/login"), 0),
             (by("bob").to("/payments/%2e%2e/login/"), 0),
             (by("bob").to("/payments"), 6),
+            (by("dan").method("HEAD").to("/report"), 3),
+            (by("dan").to("/report"), 0),
+            (by("dan").method("POST").to("/report").with("x-http-method-override", "GET"), 0),
+            (by("dan").method("POST").to("/report"), 5),
             (by("scraper").to("/tenant?t=1"), 0),
             (by("cat").to("/tenant?t=1"), 8),
             (preflight(by("scraper")).carrying("a body"), 0),

@@ -149,11 +149,12 @@ impl Clients {
                 .any(|it| it.contains(&source.fingerprint))
         };
         if !keys.parts.is_empty() && has_overrides(&source) {
+            ambiguous |= keys.has_more_parts;
             self.add_overridden(&mut named, source, &keys.parts, &plans, false);
         }
         for other in later.iter().filter(has_overrides) {
             let keys = other.keys(request);
-            ambiguous |= keys.values.len() > MAX_VALUES;
+            ambiguous |= keys.values.len() > MAX_VALUES || keys.has_more_parts;
             for keys in [keys.values, keys.parts] {
                 self.add_overridden(&mut named, other, &keys, &plans, !source.can_be_invented);
             }

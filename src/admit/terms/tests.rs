@@ -117,6 +117,24 @@ fn a_block_holds_on_a_rule_with_another_key() {
 }
 
 #[test]
+fn no_text_joined_to_a_key_hides_its_block() {
+    let both = json!({"all": [{"header": "x-app"}, {"header": ID}]});
+    let padded = format!("{}ann", "x,".repeat(99));
+    for (source, key, name, sent) in [
+        (json!({"cookie": "s"}), "ann", "cookie", "s=ann,junk"),
+        (json!({"query": "k"}), "ann", ":path", "/?k=ann;junk"),
+        (both.clone(), "app|ann", ID, "junk, ann"),
+        (both, "app|ann", ID, &padded),
+    ] {
+        let admits = |overrides: Value| {
+            let proxy = keyed_by(json!([source]), json!({"overrides": overrides}));
+            proxy.admits(&[("x-app", "app"), (name, sent)])
+        };
+        assert!(admits(json!([])) && !admits(json!([{"key": key, "burst": 0}])), "{sent}");
+    }
+}
+
+#[test]
 fn only_a_bare_preflight_is_free() {
     let overrides =
         json!({"overrides": [{"key": "scraper", "source": {"query": "k"}, "burst": 0}]});
