@@ -49,13 +49,19 @@ pub fn scalar(value: Vec<u8>) -> Key<'static> {
 pub fn add_unverified(keys: &mut Keys, token: &[u8], path: &[String]) {
     let key = |value: &Value| match value {
         Value::String(text) => Some(Key::new(text.as_bytes().to_vec())),
-        Value::Number(_) | Value::Bool(_) => Some(Key::new(value.to_string().into_bytes())),
+        Value::Number(number) => Some(Key::new(number.to_string().into_bytes())),
+        Value::Bool(flag) => Some(Key::new(flag.to_string().into_bytes())),
         _ => None,
     };
     let claims = claims(token).unwrap_or_default();
     match path.iter().try_fold(&claims, |value, name| value.get(name)) {
-        Some(list @ Value::Array(items)) => {
-            add_list(keys, items.iter().filter_map(key).collect(), list.to_string().into())
+        Some(Value::Array(items)) => {
+            let (items, mut whole) = (Vec::from_iter(items.iter().filter_map(key)), Vec::new());
+            for item in &items {
+                whole.extend_from_slice(&item.text);
+                whole.push(0);
+            }
+            add_list(keys, items, whole)
         }
         value => value.and_then(key).into_iter().for_each(|key| keys.add(key)),
     }

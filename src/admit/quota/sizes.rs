@@ -4,6 +4,7 @@ use super::Reset;
 use crate::config::{Config, Rule, Terms};
 use crate::store::take;
 use crate::units::{TokenRate, Tokens};
+use std::collections::BinaryHeap;
 
 pub struct Sizes {
     /// The bits of each rate with each size, in order.
@@ -29,7 +30,8 @@ impl Sizes {
                 buckets.extend(periods.map(|_| (COUNT, size.0 as u64)));
             }
         }
-        buckets.sort_unstable();
+        // A heap sorts in far less code than a slice does.
+        let mut buckets = BinaryHeap::from(buckets).into_sorted_vec();
         buckets.dedup();
         Self { buckets }
     }

@@ -4,7 +4,6 @@ use super::Reply;
 use crate::request::Protocol;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use serde_json::Value;
 
 const RESOURCE_EXHAUSTED: (u32, &str) = (8, "resource_exhausted");
 const UNAVAILABLE: (u32, &str) = (14, "unavailable");
@@ -18,7 +17,8 @@ pub fn finish(reply: &mut Reply, protocol: Protocol, message: &str) {
     reply.headers.retain(|(name, _)| name != "content-type");
     reply.headers.push(("content-type".into(), protocol.content_type().into()));
     let body = if matches!(protocol, Protocol::Connect | Protocol::ConnectStream(_)) {
-        let error = format!(r#"{{"code":"{name}","message":{}}}"#, Value::from(message));
+        let message = serde_json::to_string(message).unwrap_or_default();
+        let error = format!(r#"{{"code":"{name}","message":{message}}}"#);
         if protocol == Protocol::Connect { error } else { format!(r#"{{"error":{error}}}"#) }
     } else {
         // Envoy makes a gRPC reply only for a call that reached it as gRPC, so this is one already.
