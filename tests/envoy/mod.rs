@@ -22,6 +22,7 @@ mod page;
 mod protocols;
 mod queue;
 mod readings;
+mod redirects;
 mod removal;
 mod replies;
 mod rules;

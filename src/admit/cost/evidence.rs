@@ -86,6 +86,11 @@ impl Evidence {
         self.llm.iter_mut().for_each(|llm| llm.0.push(chunk));
     }
 
+    /// Envoy sends the request's body again after an internal redirect.
+    pub fn forget_request(&mut self) {
+        self.llm.iter_mut().for_each(|llm| llm.0 = Body::default());
+    }
+
     /// Takes the response's headers, and `outcome` if they tell it.
     pub fn response(&mut self, headers: Headers, outcome: Option<Outcome>) {
         self.status = headers.number(":status");

@@ -8,7 +8,7 @@ use crate::config::{Config, Missing, Terms};
 use crate::request::digest::{ClientId, Secret, fingerprint};
 use crate::request::key::Source;
 use crate::request::{Caller, Request};
-use crate::units::{Seconds, Tokens, tokens};
+use crate::units::{Seconds, tokens};
 use std::sync::Arc;
 
 /// With no `estimate`, a request reserves this part of the smallest bucket.
@@ -49,7 +49,7 @@ impl Classifier {
         for index in self.limit_matchers.find_all(request) {
             if self.config.limits.get(index).is_some_and(|limit| limit.shadow) {
                 let mut trial = Treatment::of(Caller::nobody(self.anonymous, ""));
-                (trial.cost, trial.redirected) = (treatment.cost, treatment.redirected);
+                trial.cost = treatment.cost;
                 self.stack(&mut trial, request, index, now);
                 treatment.trials.push(trial);
             } else {
@@ -95,7 +95,7 @@ impl Classifier {
             if terms.blocks() {
                 treatment.bar(Reason::Blocked, owner);
             } else if named.charged && !is_free {
-                let mut quota = self.limit_quota(compiled, terms, now);
+                let quota = self.limit_quota(compiled, terms, now);
                 let learns = limit.metering().is_some_and(|it| it.from.is_some());
                 let habits = learns.then_some(compiled.scope);
                 let configured = limit.fixed_cost().or(limit.metering().and_then(|it| it.estimate));
@@ -104,10 +104,6 @@ impl Classifier {
                     let estimate = cost.unwrap_or(quota.smallest() * DEFAULT_ESTIMATE);
                     let max = limit.metering().and_then(|it| it.max).unwrap_or(u64::MAX) as f64;
                     cost = Some(tokens(estimate.0.ceil().max(1.0).min(max)).min(quota.smallest()));
-                }
-                if treatment.redirected {
-                    cost = Some(Tokens::ZERO);
-                    quota.lift_cap();
                 }
                 let client = named.id;
                 treatment.add(Account { client, quota, owner, cost, habits, refusal: None });

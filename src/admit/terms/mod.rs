@@ -59,6 +59,12 @@ pub struct Account {
 }
 
 impl Account {
+    /// The leg before an internal redirect has paid, and has had a place in flight.
+    pub fn excuse(&mut self) {
+        self.cost = Some(Tokens::ZERO);
+        self.quota.lift_cap();
+    }
+
     /// How it is described to a request whose usual cost is `cost`.
     pub fn policy<'a>(&'a self, name: &'a str, cost: Tokens) -> Policy<'a> {
         Policy {
@@ -82,7 +88,7 @@ pub struct Treatment<'a> {
     /// Its treatment under each limit in shadow mode.
     pub trials: Vec<Self>,
     pub cost: Tokens,
-    /// It follows an internal redirect, and the request that led to it has paid.
+    /// It follows an internal redirect, and the request that led to it has paid the client's quota.
     pub redirected: bool,
     pub weight: f64,
     pub priority: Priority,
@@ -262,10 +268,9 @@ impl Classifier {
                 .iter()
                 .for_each(|rule| treatment.meet(self.treat_under(request, *rule, now)));
         }
-        // The request that led to it has paid, and may not yet have left its place in flight.
         if request.is_redirected() {
-            (treatment.cost, treatment.redirected) = (Tokens::ZERO, true);
-            treatment.accounts().for_each(|account| account.quota.lift_cap());
+            treatment.redirected = true;
+            treatment.accounts().for_each(Account::excuse);
         }
         treatment
     }

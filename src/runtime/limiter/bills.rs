@@ -101,7 +101,10 @@ impl Limiter {
         for charge in stream.charges() {
             for account in charge.estimated() {
                 let reserved = account.cost.unwrap_or(charge.cost);
-                if let Owner::Limit(limit) = account.owner {
+                // The leg before an internal redirect may have opened it.
+                if let Owner::Limit(limit) = account.owner
+                    && bill.items.iter().all(|it| (it.limit, it.client) != (limit, account.client))
+                {
                     bill.items.push(Item {
                         limit,
                         client: account.client,
@@ -166,10 +169,7 @@ impl Limiter {
     /// The request is over, and its response never ended.
     pub(super) fn bill_cut(&mut self, id: StreamId, now: Seconds) {
         if let Some(bill) = self.bills.get_mut(&id) {
-            let outcome = outcome::of_no_response(&*self.store.host);
-            // Only a request that Envoy redirected has been served with no response.
-            let ending = if outcome == Outcome::Served { Ending::Complete } else { Ending::Cut };
-            bill.evidence.end(ending, outcome);
+            bill.evidence.end(Ending::Cut, outcome::of_no_response(&*self.store.host));
             self.settle(id, Headers(&[]), now);
         }
     }

@@ -12,7 +12,7 @@ use crate::admit::reply::{Refusal, Refused};
 use crate::measure::endpoints::Target;
 use crate::measure::last_frame::Tail;
 use crate::request::{Headers, Protocol, Request};
-use crate::units::Seconds;
+use crate::units::{Seconds, Tokens};
 
 /// Envoy's default buffer for one request, which bounds what it holds of a body that must wait.
 const BUFFER_BYTES: u32 = 1 << 20;
@@ -53,6 +53,10 @@ impl Limiter {
             _ => {}
         }
 
+        if let Some(leg) = self.last_leg.take_if(|_| treatment.redirected) {
+            leg.pass_on(id, &mut treatment, &mut self.bills);
+        }
+
         // Where is it going?
         let gate_index = self.gates.choose(now);
         let Some((gate, cluster)) = self.gates.named(gate_index) else {
@@ -73,7 +77,7 @@ impl Limiter {
                 retry: request.is_retry(),
                 ..Applicant::default()
             },
-            cost: charge.cost,
+            cost: if treatment.redirected { Tokens::ZERO } else { charge.cost },
             profile: gate.profile(endpoint),
             body_bytes: (!complete).then(body_bytes),
             since: now,

@@ -120,7 +120,10 @@ impl Limiter {
 
     /// The request is over, however it ended.
     pub fn end(&mut self, id: StreamId, now: Seconds) {
-        self.bill_cut(id, now);
+        self.drop_leg(now);
+        if !self.keep_leg(id) {
+            self.bill_cut(id, now);
+        }
         match self.streams.get(&id).map(|stream| (stream.stage, stream.protocol.ends_with_status()))
         {
             Some((Stage::Sent, _)) => {

@@ -6,6 +6,7 @@ mod decide;
 mod follow;
 mod gates;
 mod orders;
+mod redirect;
 mod shares;
 
 pub use crate::admit::decision::{Decision, Reason, Ruling};
@@ -94,6 +95,7 @@ pub struct Limiter {
     fleet: Option<Reporter>,
     streams: HashMap<StreamId, Stream>,
     bills: Bills,
+    last_leg: Option<redirect::Leg>,
     counters: Counters,
     heavy_clients: Sketch,
     heavy_endpoints: Sketch,
@@ -119,6 +121,7 @@ impl Limiter {
             classifier: Classifier::new(config, secret, now),
             streams: HashMap::new(),
             bills: Bills::new(),
+            last_leg: None,
             counters: Counters::default(),
             heavy_clients: Sketch::new(&heavy::CLIENTS),
             heavy_endpoints: Sketch::new(&heavy::ENDPOINTS),
@@ -157,6 +160,7 @@ impl Limiter {
         self.endpoints.sweep(now);
         let busy = self.gates.tick(woken, now);
         self.bill_overdue(now);
+        self.drop_leg(now);
         self.raise_bills(now);
         busy | !self.bills.is_empty() | self.fleet.as_mut().is_some_and(Reporter::tick)
     }
