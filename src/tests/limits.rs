@@ -195,3 +195,16 @@ fn mistakes_are_refused_with_their_field() {
         assert!(said.starts_with(error), "{said}");
     }
 }
+
+#[test]
+fn the_largest_config_keeps_every_count_of_a_client() {
+    let limit = |index| {
+        let last = if index == 99 { "3/year" } else { "90/year" };
+        json!({"name": format!("l{index}"), "rate": "90/h", "windows": ["90/day", "90/week", "90/month", last], "max_in_flight": 2})
+    };
+    let proxy = Proxy::new(1, json!({"limits": Vec::from_iter((0..100).map(limit))}));
+    let open = [(); 3].map(|()| proxy.open(ANN));
+    assert_eq!(open.each_ref().map(|sent| sent.admitted()), [true, true, false]);
+    open.iter().for_each(|sent| proxy.hang_up(sent));
+    assert_eq!(proxy.burst(5, ANN), 1);
+}

@@ -13,6 +13,12 @@ pub struct Sizes {
 
 /// What counts are listed under: a slot stores their reset, which says nothing of their size.
 const COUNT: u32 = 0;
+/// What the most meters in a slot are listed under, which comes after every rate.
+const MOST_METERS: u32 = u32::MAX;
+/// A request falls under few rules, so a slot need not hold the buckets of all.
+const METERS_OF_RULES: usize = 64;
+/// Every limit can apply at once, with five buckets, what goes with each, a cap and habits.
+const METERS_OF_A_LIMIT: usize = 32;
 
 /// A rate as precisely as a slot stores it.
 fn bits(rate: TokenRate) -> u32 {
@@ -23,7 +29,8 @@ impl Sizes {
     pub fn new(config: &Config) -> Self {
         let all = config.client_terms().chain(config.rules.iter().map(Rule::terms));
         let all = all.chain(config.limits.iter().flat_map(|limit| limit.all_terms(config)));
-        let mut buckets = Vec::new();
+        let meters = METERS_OF_RULES + METERS_OF_A_LIMIT * config.limits.len();
+        let mut buckets = vec![(MOST_METERS, meters as u64)];
         for terms in all.filter(|terms| !Terms::blocks(terms)) {
             for ((rate, size), periods) in terms.buckets().zip(terms.periods()) {
                 buckets.push((bits(rate.per_second()), size.0 as u64));
@@ -51,6 +58,12 @@ impl Sizes {
         let wanted = (bits(rate), tokens.0.ceil() as u64);
         let found = self.buckets.get(self.buckets.partition_point(|bucket| *bucket < wanted))?;
         (found.0 == wanted.0).then_some(Tokens::new(found.1 as f64))
+    }
+
+    /// Past this many meters in a slot, the one that is least used goes.
+    pub fn most_meters(&self) -> usize {
+        let listed = self.buckets.last().filter(|(rate, _)| *rate == MOST_METERS);
+        listed.map_or(METERS_OF_RULES, |(_, meters)| *meters as usize)
     }
 
     pub fn has_rate(&self, rate: TokenRate) -> bool {

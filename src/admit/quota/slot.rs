@@ -10,9 +10,6 @@ use bytemuck::{Pod, Zeroable};
 use std::ops::Range;
 use std::rc::Rc;
 
-/// Past this many meters the one that is least used goes. Rules bound them long before in practice.
-const MAX_METERS: usize = 64;
-
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Head {
@@ -180,7 +177,7 @@ impl Client {
             meter.after(*age).inspect(|now| *meter = *now).is_some_and(|now| now.value > 0.0)
                 && !meter.is_over(&self.clock, self.now)
         });
-        while meters.len() > MAX_METERS {
+        while meters.len() > self.sizes.most_meters() {
             let shares = meters.iter().map(|(meter, _)| meter.share(&self.sizes));
             let least = shares.enumerate().min_by(|a, b| a.1.total_cmp(&b.1));
             meters.swap_remove(least.map_or(0, |(index, _)| index));
