@@ -115,7 +115,11 @@ struct Target {
 impl Target {
     fn find(place: &Place) -> Result<Self> {
         // A key in the URL's place would be sent to a name server.
-        ensure!(place.url.contains(':'), "give the URL first, with its port or with http://");
+        let has_port = |(_, rest): (&str, &str)| {
+            rest.split(['/', '?']).next().is_some_and(|port| port.parse::<u16>().is_ok())
+        };
+        let is_url = place.url.contains("://") || place.url.rsplit_once(':').is_some_and(has_port);
+        ensure!(is_url, "give the URL first, with its port or with http://");
         let listener = Listener::new(&place.url)?;
         let names = Vec::from_iter(listener.status()?.limiters.into_iter().map(|it| it.name));
         ensure!(!names.is_empty(), "no limiter shares this status filter's vm_id");

@@ -93,3 +93,14 @@ fn no_error_prints_a_password_or_a_key() {
     assert!(!run(&mut tidegate(&["check", "-"]), url).unwrap_err().contains("hunter"));
     assert!(!error(&["digest", "Bearer", "--hunter"]).contains("hunter"));
 }
+
+#[test]
+fn a_key_in_the_place_of_the_url_is_refused() {
+    // None is a valid URL, so no name would be looked up even without the check.
+    for key in ["Bearer hunter", "ann:hunter 2", "SharedKey a:hunter"] {
+        for words in [["client", "block", key, "ann"], ["ceiling", key, "5", "--for=1m"]] {
+            let said = run(&mut tidegate(&words), "").unwrap_err();
+            assert!(said.contains("give the URL first") && !said.contains("hunter"), "{said}");
+        }
+    }
+}
