@@ -11,7 +11,7 @@ use crate::admit::orders::{self, Desk, MAX_ORDERS, Order, Orders, Subject};
 use crate::admit::quota::Table;
 use crate::store::{Store, take};
 use crate::units::Seconds;
-use bytemuck::bytes_of;
+use bytemuck::{Zeroable, bytes_of};
 
 #[derive(Default)]
 pub struct Courier {
@@ -91,6 +91,11 @@ impl Courier {
         for subject in resets {
             ledger.forget(subject.client, subject.scope);
             table.forgive(subject.client, subject.scope, now);
+            // The client may have spent again since, if this replica is new or was cut off.
+            ledger.enqueue(
+                &Spend { client: subject.client, scope: subject.scope, ..Spend::zeroed() },
+                now,
+            );
             self.resets.push((subject, now));
         }
         self.tick(store, now);

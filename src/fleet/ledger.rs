@@ -9,6 +9,7 @@ use super::handover::Handover;
 use super::outbox::Spend;
 use super::profile::Metered;
 use super::wire::{Pipeline, Problem};
+use crate::admit::orders::{Order, Orders};
 use crate::admit::quota::{Table, Walk};
 use crate::store::take;
 use crate::units::{Seconds, TokenRate, Tokens, seconds};
@@ -54,6 +55,8 @@ pub struct Ledger {
     cursor: f64,
     restoring: Option<Walk>,
     pub metered: Vec<Metered>,
+    /// The scopes of the grants that stand in for those buckets.
+    metered_grants: Vec<u32>,
     /// Until then Redis may hold less than is owed.
     distrusted_until: Seconds,
 }
@@ -71,6 +74,7 @@ impl Ledger {
             cursor: 0.0,
             restoring: None,
             metered: Vec::new(),
+            metered_grants: Vec::new(),
             distrusted_until: Seconds::ZERO,
         }
     }
@@ -79,8 +83,17 @@ impl Ledger {
         self.metered.iter().copied().find(|it| it.scope == scope)
     }
 
+    pub fn note_grants(&mut self, orders: &Orders, now: Seconds) {
+        self.metered_grants.clear();
+        for grant in orders.in_force(Order::GRANT, now) {
+            if self.metered(grant.subject.scope).is_some() {
+                self.metered_grants.push(grant.grant_scope);
+            }
+        }
+    }
+
     fn keeping(&self, scope: u32, now: Seconds) -> Keeping {
-        match self.metered(scope).is_some() {
+        match self.metered(scope).is_some() || self.metered_grants.contains(&scope) {
             false => Keeping::Fixed,
             true if self.restoring.is_some() || now < self.distrusted_until => Keeping::Restored,
             true => Keeping::Followed,

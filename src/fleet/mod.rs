@@ -188,6 +188,7 @@ impl Link {
     fn send(&mut self, config: &Config, ceilings: &mut [impl Ceiling], now: Seconds) {
         let mut pipeline = self.login.clone();
         let mark = profile::secret_mark(&self.store);
+        self.ledger.note_grants(&self.courier.orders, now);
         self.roster.send(&mut pipeline, config, &self.capped_view(now), mark, ceilings, now);
         self.ledger.send(
             &mut pipeline,

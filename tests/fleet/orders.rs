@@ -3,19 +3,20 @@
 use super::envoys::patient;
 use super::{daily_quota, with_each_store};
 use anyhow::Result;
+use serde_json::json;
 use std::rc::Rc;
 use tidegate::host::Host;
 use tidegate::request::digest::Secret;
 use tidegate::runtime::operator::{self, Command, TOKEN_VARIABLE};
-use tidegate::testing::ID;
+use tidegate::testing::{ANN, ID};
 use tidegate_lab::Upstream;
 use tidegate_tests::fleet::sim::{Network, Sim};
 use tidegate_tests::fleet::{Kind, Replica, SECRET, Store, bootstrap, limiter, redis_cluster};
-use tidegate_tests::{assert_says, by, until, with_token};
+use tidegate_tests::{assert_says, by, merge, until, with_token};
 
 with_each_store!(orders_reach_every_replica_and_outlast_failures);
 
-/// Gives the first replica a command for the client, which lasts a minute.
+/// Gives the first replica a command for the client, which lasts a minute. A grant is of 1,000.
 fn command(sim: &mut Sim, action: &str, client: &str) {
     let command = Command {
         id: sim.random.u64(..),
@@ -23,7 +24,8 @@ fn command(sim: &mut Sim, action: &str, client: &str) {
         limiter: "api".into(),
         source: format!("header:{ID}"),
         digest: Secret::new(SECRET.as_bytes()).digest(client.as_bytes()).0,
-        lasts: if action == "block" { 60.0 } else { 0.0 },
+        amount: if action == "grant" { 1000.0 } else { 0.0 },
+        lasts: if action == "reset" { 0.0 } else { 60.0 },
         ..Command::default()
     };
     let (proxy, text) = (&sim.proxies[0], serde_json::to_vec(&command).unwrap());
@@ -63,6 +65,52 @@ async fn a_replica_that_missed_a_reset_does_not_bring_the_debt_back() -> Result<
     sim.set_network(Network::GOOD);
     sim.run(3.0, &[])?;
     assert_eq!(sim.burst(0, "ann", 30), 15);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_replica_knows_what_was_spent_since_a_reset() -> Result<()> {
+    let store = Store::start(Kind::Valkey).await?;
+    let mut sim = Sim::new(&store, &limiter(daily_quota(20)), 1)?;
+    command(&mut sim, "reset", "ann");
+    sim.run(3.0, &[])?;
+    assert_eq!(sim.burst(0, "ann", 30), 20);
+    sim.run(2.0, &[])?;
+    sim.join()?;
+    sim.run(3.0, &[])?;
+    assert_eq!(sim.burst(1, "ann", 30), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_grant_pays_what_responses_cost_on_every_replica() -> Result<()> {
+    let store = Store::start(Kind::Valkey).await?;
+    let cost = json!({"from": {"header": "x-cost"}, "estimate": 300});
+    for terms in [json!({"rate": "500/month"}), json!({"windows": ["500/day"]})] {
+        let limit = merge(json!({"name": "spend", "cost": cost}), terms);
+        let mut sim = Sim::new(&store, &limiter(json!({"limits": [limit]})), 3)?;
+        let spend = |sim: &mut Sim, replica: usize| {
+            let sent = sim.proxies[replica].open(ANN);
+            sim.run(1.0, &[]).unwrap();
+            sim.proxies[replica].answer(&sent, &[("x-cost", "100")]);
+            sim.run(1.0, &[]).unwrap();
+            sent.admitted()
+        };
+        sim.proxies[0].answer(&sim.proxies[0].open(ANN), &[("x-cost", "500")]);
+        command(&mut sim, "grant", "ann");
+        sim.run(2.0, &[])?;
+        // Every replica hears of reservations that are then given back.
+        let held = [1, 2].map(|replica| sim.proxies[replica].open(ANN));
+        sim.run(2.0, &[])?;
+        for (replica, sent) in [1, 2].into_iter().zip(held) {
+            assert!(sent.admitted());
+            sim.proxies[replica].answer(&sent, &[(":status", "500")]);
+        }
+        sim.run(2.0, &[])?;
+        let admitted = (0..15).filter(|turn| spend(&mut sim, turn % 3)).count();
+        // The last may not fit beside the estimate, which is still above its cost.
+        assert!((9..=10).contains(&admitted), "{admitted}");
+    }
     Ok(())
 }
 
