@@ -82,8 +82,7 @@ pub struct Reporter {
     spends: Vec<Spend>,
     places: HashMap<u64, usize>,
     dropped: i64,
-    /// Published on the first tick: the VM that Envoy configures only to test a config never ticks.
-    unpublished: Option<Profile>,
+    profile: Profile,
 }
 
 impl Reporter {
@@ -97,7 +96,7 @@ impl Reporter {
             spends: Vec::new(),
             places: HashMap::new(),
             dropped: 0,
-            unpublished: Some(Profile::new(config)),
+            profile: Profile::new(config),
         }
     }
 
@@ -138,11 +137,13 @@ impl Reporter {
         }
     }
 
+    /// Tells the controller what it needs to know of this config.
+    pub fn publish(&self) {
+        self.profile.publish(&self.store);
+    }
+
     /// Says whether anything is left to hand over.
     pub fn tick(&mut self) -> bool {
-        if let Some(profile) = self.unpublished.take() {
-            profile.publish(&self.store);
-        }
         self.view = View::read(&self.store, &self.view_key);
         count_dropped(&self.store, std::mem::take(&mut self.dropped));
         if self.spends.is_empty() {

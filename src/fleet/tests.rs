@@ -138,3 +138,19 @@ fn only_requests_that_go_upstream_are_reported_and_for_every_client_they_name() 
     assert!(sent.iter().any(|sent| sent.action == Action::Pause) && admitted < 10);
     assert_eq!(spent, [crate::units::tokens(admitted as f64); 2]);
 }
+
+#[test]
+fn the_controller_knows_the_costs_of_the_config_in_force_even_after_a_rollback() {
+    let mut proxy = in_fleet(&[]);
+    let limit = json!({"name": "guesses", "rate": 5, "cost": {"only_status": [401]}});
+    proxy.configure(1, json!({"limits": [limit], "fleet": {"cluster": "redis"}}));
+    for (connection, (root, metered)) in (1u64..).zip([(1, 1), (0, 0), (1, 1)]) {
+        proxy.set_property("connection/id", connection.to_le_bytes());
+        for _ in 0..30 {
+            proxy.admits_on(root, ANN);
+            proxy.run(0.1);
+        }
+        let known = super::profile::metered(&Store::new(proxy.host.clone(), "api"));
+        assert_eq!(known.len(), metered, "on connection {connection}");
+    }
+}

@@ -104,8 +104,12 @@ impl Filter {
             let is_idle = !self.busy && woken.is_empty() && !self.controller.holds_lease();
             self.dormant = is_idle && self.member.rest(now);
             if !self.dormant {
-                self.member.heartbeat(&woken, now);
+                self.member.heartbeat(&woken, &|| self.limiter.take_over(), now);
             }
+        }
+        // The roots of a listener that drains would answer with the terms of its old config.
+        if self.limiter.has_command && self.member.is_in_force() {
+            self.limiter.serve_operator(now);
         }
         if heartbeat && !self.dormant || self.controller.holds_lease() {
             self.controlling = self.controller.tick(now);

@@ -145,3 +145,26 @@ fn a_grant_that_paid_a_reservation_pays_the_cost() {
     proxy.skip(86_400.0);
     assert_eq!((0..9).filter(|_| spend()).count(), 2);
 }
+
+#[test]
+fn only_the_config_in_force_answers_a_command() {
+    for step in 0..8 {
+        let mut proxy = proxy();
+        proxy.configure(2, json!({"client": {"rate": "1/day", "burst": 5}}));
+        proxy.run(2.0 + f64::from(step) * 0.1);
+        assert_eq!(ask(&proxy, "show", "ann", 0.0, 0.0).client.limits[0].size, 5.0, "{step}");
+    }
+}
+
+#[test]
+fn a_grant_names_a_limit_whose_period_differs_by_plan() {
+    let mut proxy = proxy();
+    let plans = json!({"pro": {"windows": ["3/month"]}});
+    let limit = json!({"name": "calls", "windows": ["2/day"], "plans": plans});
+    proxy.update(json!({"plans": {"from": [{"header": "x-plan"}]}, "limits": [limit]}));
+    proxy.run(1.0);
+    for (key, plan, own) in [("ann", "pro", 3), ("bob", "free", 2)] {
+        assert_eq!(order(&proxy, "grant", key, 4.0, 60.0), None);
+        assert_eq!(proxy.burst(20, &[(ID, key), ("x-plan", plan)]), own + 4);
+    }
+}

@@ -1,6 +1,8 @@
 //! `tidegate client` and `tidegate ceiling` against one proxy.
 
 use tidegate::request::digest::{SECRET_VARIABLE, Secret};
+use tidegate_lab::{Connection, Protocol};
+use tidegate_tests::xds::{Channel, LIVE, Xds};
 use tidegate_tests::*;
 
 async fn start(config: Value) -> Result<(Proxy, Limiter)> {
@@ -121,6 +123,29 @@ async fn orders_reach_the_key_of_a_limit() -> Result<()> {
     assert_eq!(api.spend(&acme).await?, 4);
     api.command("client block URL zenith").await?;
     api.allows([(nobody().to("/orgs/zenith"), 0), (nobody().to("/orgs/other"), 4)]).await
+}
+
+#[tokio::test]
+async fn a_listener_that_drains_obeys_a_block_and_answers_no_command() -> Result<()> {
+    let plugin = |burst| with_token(Plugin::tidegate(allowing(burst)));
+    let setup = Setup::viewed_by(with_token(Plugin::tidegate(json!({"role": "status"}))))?;
+    let (setup, xds) = Xds::attach(setup, Channel::Lds, plugin(3))?;
+    let proxy = setup.start().await?;
+    let api = proxy.limiter(LIVE).await?;
+    // A response that is under way keeps the old listener, and its roots tick fast.
+    let _held = api.begin(1, &by("bob").with(script::PAUSE, "headers"));
+    proxy.holding(1).await?;
+    let mut open = Connection::open(proxy.envoy.address(LIVE), Protocol::Http1).await?;
+    assert_eq!(open.send(by("ann").request()).await?.status(), 200);
+    assert!(xds.push(&proxy, plugin(7)).await?);
+    let configs = async || Ok(proxy.lines("is running config").len());
+    until("the new config", configs, |count| *count == 2).await?;
+    for _ in 0..4 {
+        assert_says(api.command("client show URL ann").await?, &["6 of 7"]);
+    }
+    api.command("client block URL ann").await?;
+    assert_eq!(open.send(by("ann").request()).await?.status(), 429);
+    Ok(())
 }
 
 #[tokio::test]

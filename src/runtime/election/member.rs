@@ -64,6 +64,10 @@ impl Member {
         self.candidate.last_request
     }
 
+    pub fn is_in_force(&self) -> bool {
+        Election::read(&self.store).config.id == self.candidate.id
+    }
+
     /// For a root with nothing to report. True if another is keeping its config in force, and it
     /// has done the little that is left of a heartbeat. Of roots that rest, the last to beat cannot.
     pub fn rest(&mut self, now: Seconds) -> bool {
@@ -83,8 +87,9 @@ impl Member {
         kept_by_another
     }
 
-    /// Shows that this root is alive, and tells the leader which gates have traffic.
-    pub fn heartbeat(&mut self, woken_gates: &[u64], now: Seconds) {
+    /// Shows that this root is alive, and tells the leader which gates have traffic. Calls
+    /// `publish` before its config comes into force.
+    pub fn heartbeat(&mut self, woken_gates: &[u64], publish: &dyn Fn(), now: Seconds) {
         self.renewed = now;
         self.presence.report(&self.store);
         let (own, incumbent) = (self.candidate, Election::read(&self.store).config);
@@ -93,6 +98,7 @@ impl Member {
         let rolled_back = differs && !replaces && own.is_rolled_back_to(&incumbent, now);
         let takes_over = replaces || rolled_back;
         if takes_over {
+            publish();
             PublicConfig::write_text(&self.store, &self.published_text);
         }
         // A rollback counts as a new load, or the config it undoes would still be the newer.

@@ -89,6 +89,8 @@ pub struct Limiter {
     orders: Orders,
     /// When the next block ends.
     blocks_change: Seconds,
+    /// An operator's command waits to be carried out.
+    pub has_command: bool,
     table: Table,
     gates: Gates,
     endpoints: Endpoints,
@@ -114,6 +116,7 @@ impl Limiter {
             secret,
             orders: Orders::default(),
             blocks_change: Seconds::INFINITY,
+            has_command: false,
             table: Table::new(store, &config),
             gates: Gates::new(store, config.clone()),
             endpoints: Endpoints::new(store),
@@ -139,7 +142,7 @@ impl Limiter {
     /// whether there is still something to report.
     pub fn tick(&mut self, woken: &mut Vec<u64>, now: Seconds) -> bool {
         self.counters.flush(&self.store);
-        self.serve_operator(now);
+        self.follow_orders(now);
         if quota::epoch(now) != self.epoch {
             self.epoch = quota::epoch(now);
             let charges = self.streams.values_mut().flat_map(Stream::charges);
@@ -172,6 +175,11 @@ impl Limiter {
         self.gates.tick(&mut Vec::new(), now);
         self.gates.tick(&mut Vec::new(), now);
         self.fleet.as_mut().map(Reporter::tick);
+    }
+
+    /// Its config is about to come into force, perhaps not for the first time.
+    pub fn take_over(&self) {
+        self.fleet.iter().for_each(Reporter::publish);
     }
 
     pub fn is_queueing(&self) -> bool {

@@ -10,8 +10,8 @@ use crate::runtime::operator::Clerk;
 use crate::units::Seconds;
 
 impl Limiter {
-    /// Takes up the orders that have begun or ended. Says whether a command is waiting.
-    pub(super) fn follow_orders(&mut self, now: Seconds) -> bool {
+    /// Takes up the orders that have begun or ended.
+    pub(super) fn follow_orders(&mut self, now: Seconds) {
         let desk = Desk::read(&self.store);
         if self.orders.follow(&self.store, &desk) || now >= self.blocks_change {
             let blocks = || self.orders.in_force(Order::BLOCK, now);
@@ -23,15 +23,13 @@ impl Limiter {
             };
             self.classifier.block(&mut blocks().flat_map(clients));
         }
-        desk.jobs.iter().any(|job| job.taken == 0)
+        self.has_command = desk.jobs.iter().any(|job| job.taken == 0);
     }
 
-    pub(super) fn serve_operator(&mut self, now: Seconds) {
-        if self.follow_orders(now) {
-            let Self { store, classifier, secret, table, fleet, orders, .. } = self;
-            let (secret, fleet) = (*secret, fleet.as_mut());
-            Clerk { store, classifier, secret, table, fleet, orders, now }.serve();
-        }
+    pub fn serve_operator(&mut self, now: Seconds) {
+        let Self { store, classifier, secret, table, fleet, orders, .. } = self;
+        let (secret, fleet) = (*secret, fleet.as_mut());
+        Clerk { store, classifier, secret, table, fleet, orders, now }.serve();
     }
 }
 

@@ -82,12 +82,17 @@ impl Clerk<'_> {
             Order::BLOCK => self.enter(&[order], &format!("blocked {who} for {lasts}s"))?,
             Order::RESET => self.reset(&order, &standings, &who)?,
             _ => {
-                let [mut grant] = for_buckets(&order, &standings)?[..] else {
-                    return Err(format!("name one limit with --limit: {}", names(&standings)));
-                };
-                grant.grant_scope = order.id as u32;
-                let (amount, [_, limit]) = (order.amount, grant.label());
-                self.enter(&[grant], &format!("granted {who} {amount} in {limit} for {lasts}s"))?;
+                // One name can stand for another bucket on each plan.
+                let mut grants = for_buckets(&order, &standings)?;
+                let [_, limit] = grants.first().unwrap_or(&order).label();
+                for grant in &mut grants {
+                    if grant.label()[1] != limit {
+                        return Err(format!("name one limit with --limit: {}", names(&standings)));
+                    }
+                    grant.grant_scope = order.id as u32 ^ grant.subject.scope;
+                }
+                let amount = order.amount;
+                self.enter(&grants, &format!("granted {who} {amount} in {limit} for {lasts}s"))?;
             }
         }
         Ok(())
@@ -156,13 +161,14 @@ impl Clerk<'_> {
     }
 }
 
-/// The name and scope of each bucket that the client has on any plan.
+/// The name and scope of each bucket that the client has on any plan. It may have a name on each.
 fn buckets(standings: &[Standing]) -> Vec<(String, u32)> {
     let mut buckets = Vec::new();
     for (limit, account) in standings.iter().flat_map(|standing| &standing.accounts) {
         for window in &account.quota.windows {
-            if buckets.iter().all(|(_, scope)| *scope != window.scope) {
-                buckets.push((account.policy(limit, Tokens::ZERO).name_of(window), window.scope));
+            let bucket = (account.policy(limit, Tokens::ZERO).name_of(window), window.scope);
+            if !buckets.contains(&bucket) {
+                buckets.push(bucket);
             }
         }
     }
@@ -170,7 +176,13 @@ fn buckets(standings: &[Standing]) -> Vec<(String, u32)> {
 }
 
 fn names(standings: &[Standing]) -> String {
-    Vec::from_iter(buckets(standings).into_iter().map(|(name, _)| name)).join(", ")
+    let mut names = Vec::new();
+    for (name, _) in buckets(standings) {
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    names.join(", ")
 }
 
 /// The order, once for each bucket that it names. With no name that is all of them.
@@ -182,7 +194,9 @@ fn for_buckets(order: &Order, standings: &[Standing]) -> Result<Vec<Order>, Stri
         order.subject.scope = *scope;
         order.set_label(&source, name);
         // Labels are compared, since a long name is cut short in both.
-        orders.extend((wanted.is_empty() || order.label()[1] == wanted).then_some(order));
+        let is_new = orders.iter().all(|known: &Order| known.subject != order.subject);
+        orders
+            .extend((is_new && (wanted.is_empty() || order.label()[1] == wanted)).then_some(order));
     }
     match (orders.is_empty(), all.is_empty()) {
         (false, _) => Ok(orders),
