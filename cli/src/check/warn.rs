@@ -3,7 +3,7 @@
 use super::explain::listed;
 use super::find::Found;
 use std::collections::BTreeSet;
-use tidegate::config::{Config, KeySource, LimitKey, Missing, Plan, Rule, Terms};
+use tidegate::config::{Config, KeySource, Limit, LimitKey, Match, Missing, Plan, Rule, Terms};
 use tidegate::request::address::Translation;
 use tidegate::request::key::Source;
 use tidegate::request::rules::Rules;
@@ -19,6 +19,7 @@ pub fn config(config: &Config, found: &Found) -> Vec<String> {
         Some(format!("rule `{}` never applies, as `{earlier}` takes its requests first", rule.name))
     });
     let costly = config.rules.iter().filter_map(|rule| cost(rule, config));
+    let costly = costly.chain(config.limits.iter().filter_map(|limit| limit_cost(limit, config)));
     let particular = hidden.chain(literal_paths(config)).chain(costly).chain(overrides(config));
     warnings.extend(listed(Vec::from_iter(particular).into_iter(), "warning"));
     warnings
@@ -117,13 +118,39 @@ fn cost(rule: &Rule, config: &Config) -> Option<String> {
     }
     let ceiling = config.bounds();
     names.extend((ceiling.burst_at(ceiling.start()).0 < cost).then(|| "`ceiling`".into()));
-    (!names.is_empty()).then(|| {
-        format!(
-            "rule `{}` has a cost of {cost}, above the burst of {}; there a request needs a full bucket and empties it",
-            rule.name,
-            names.join(", ")
-        )
-    })
+    (!names.is_empty()).then(|| too_costly("rule", &rule.name, cost, &names))
+}
+
+/// Names the terms of a limit that cannot hold its own cost, or that of a rule for its requests.
+fn limit_cost(limit: &Limit, config: &Config) -> Option<String> {
+    // An estimate is cut to the bucket, and the response settles the rest.
+    if limit.metering().is_some_and(|metering| metering.from.is_some()) {
+        return None;
+    }
+    let shares_requests = |rule: &&Rule| {
+        let everything = Match::default();
+        rule.matches == limit.matches || [&rule.matches, &limit.matches].contains(&&everything)
+    };
+    let of_rules = config.rules.iter().filter(shares_requests).filter_map(|rule| rule.cost).max();
+    let cost = f64::from(limit.fixed_cost().or(of_rules)?);
+    let too_small = |terms: Terms| {
+        let terms = terms.over(limit.terms());
+        !terms.blocks() && terms.buckets().any(|(_, size)| size.0 < cost)
+    };
+    let plans = limit.plans.0.iter().filter(|(_, plan)| too_small(plan.terms()));
+    let overrides = (config.overrides.iter().enumerate())
+        .filter(|(_, entry)| entry.is_for(Some(limit)) && too_small(entry.terms()));
+    let mut names = Vec::from_iter(too_small(Terms::default()).then(|| "its own terms".into()));
+    names.extend(plans.map(|(name, _)| format!("plan `{name}`")).take(MOST_NAMED));
+    names.extend(overrides.map(|(index, _)| format!("`overrides[{index}]`")).take(MOST_NAMED));
+    (!names.is_empty()).then(|| too_costly("limit", &limit.name, cost, &names))
+}
+
+fn too_costly(kind: &str, name: &str, cost: f64, buckets: &[String]) -> String {
+    format!(
+        "{kind} `{name}` has a cost of {cost}, above the burst of {}; there a request needs a full bucket and empties it",
+        buckets.join(", ")
+    )
 }
 
 /// Overrides whose key no request can have, such as a range wider than one client.

@@ -205,6 +205,27 @@ rules:
 }
 
 #[test]
+fn warns_of_a_cost_that_a_limit_cannot_hold() {
+    let config = "
+exempt_paths: [/healthz]
+client: {key: [{address: {}}]}
+plans: {from: [{jwt_claim: plan}]}
+rules: [{name: export, match: {path: /export}, cost: 10}]
+limits:
+- {name: all, rate: 5}
+- {name: other, match: {path: /other}, rate: 5}
+- {name: points, rate: 50, cost: 20, plans: {free: {windows: [9/day]}, closed: {burst: 0}}}
+";
+    let said = check(config).unwrap();
+    let warnings = [
+        "warning: limit `all` has a cost of 10, above the burst of its own terms;",
+        "warning: limit `points` has a cost of 20, above the burst of plan `free`;",
+    ];
+    assert_says(&said, &warnings);
+    assert_eq!(said.matches("warning").count(), warnings.len(), "{said}");
+}
+
+#[test]
 fn warns_of_two_limiters_of_one_name_only_in_one_chain() {
     let filter = |name| {
         format!("{{typed_config: {{config: {{name: {name}, vm_config: {{vm_id: tidegate}}}}}}}}")
