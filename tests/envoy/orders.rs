@@ -113,14 +113,20 @@ async fn a_key_that_looks_like_a_digest_is_never_sent() -> Result<()> {
 #[tokio::test]
 async fn orders_reach_the_key_of_a_limit() -> Result<()> {
     let org = json!({"name": "org", "key": [{"path": "/orgs/{org}"}], "windows": ["4/month"]});
-    let (_proxy, api) = start(json!({"limits": [org]})).await?;
+    let all = json!({"name": "all", "key": "everyone", "rate": "90/day"});
+    let (_proxy, api) = start(json!({"limits": [org, all]})).await?;
     let acme = nobody().to("/orgs/acme");
     assert_eq!(api.spend(&acme).await?, 4);
-    assert_says(api.command("client show URL Acme").await?, &["org 0 of 4 - 4/month"]);
+    assert_says(
+        api.command("client show URL Acme").await?,
+        &["org 0 of 4 - 4/month", "all (everyone) 86 of 90"],
+    );
     api.command("client grant URL acme 2").await?;
     assert_eq!(api.spend(&acme).await?, 2);
     api.command("client reset URL acme --limit org").await?;
     assert_eq!(api.spend(&acme).await?, 4);
+    api.command("client reset URL acme").await?;
+    assert_says(api.command("client show URL acme").await?, &["org 4 of 4", "(everyone) 80 of 90"]);
     api.command("client block URL zenith").await?;
     api.allows([(nobody().to("/orgs/zenith"), 0), (nobody().to("/orgs/other"), 4)]).await
 }

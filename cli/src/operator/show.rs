@@ -47,7 +47,8 @@ pub fn client(target: &Target, named: &Named, mut report: ClientReport) -> Resul
     if let Some(problem) = status.fleet.and_then(|fleet| fleet.problem) {
         lines.push(format!("Redis is failing ({problem}), so these are this proxy's own counts."));
     }
-    let rows = report.limits.iter().map(|limit| {
+    report.shared_limits.iter_mut().for_each(|limit| limit.name += " (everyone)");
+    let rows = report.limits.iter().chain(&report.shared_limits).map(|limit| {
         let left = format!("{} of {}", limit.left, limit.size);
         let granted = limit.granted.map_or("-".into(), |left| left.to_string());
         let refill = |per_second| match limit.period.map(seconds) {

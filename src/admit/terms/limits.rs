@@ -22,7 +22,7 @@ pub struct CompiledLimit {
     metered: bool,
     /// Whose slot holds the bucket of the requests with no key. Each limit has its own, so that
     /// workers that charge different limits do not race.
-    shared: ClientId,
+    pub shared: ClientId,
 }
 
 impl CompiledLimit {

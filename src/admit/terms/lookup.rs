@@ -14,6 +14,8 @@ pub struct Standing<'a> {
     pub terms: Terms<'a>,
     /// Each quota, with the name of its limit.
     pub accounts: Vec<(&'a str, Account)>,
+    /// The same for the limits that everyone shares, which no order for one client changes.
+    pub shared: Vec<(&'a str, Account)>,
 }
 
 impl Classifier {
@@ -56,7 +58,7 @@ impl Classifier {
             own.over(listed.map(|(_, plan)| plan.terms()).unwrap_or_default())
         };
         let terms = terms_in(&self.clients, self.config.plans.as_ref().map(|plans| &plans.terms));
-        let mut accounts = Vec::new();
+        let (mut accounts, mut shared) = (Vec::new(), Vec::new());
         for index in [None].into_iter().chain((0..self.config.rules.len()).map(Some)) {
             let own_sources = self.rule_keys(index).0;
             let sources = if own_sources.is_empty() { &self.keys } else { own_sources };
@@ -72,15 +74,15 @@ impl Classifier {
             }
         }
         for (index, (limit, compiled)) in self.config.limits.iter().zip(&self.limits).enumerate() {
-            if compiled.sources.iter().any(|it| it.fingerprint == source) {
-                let terms = terms_in(&compiled.clients, Some(&limit.plans)).over(limit.terms());
-                let (quota, owner) = (self.limit_quota(compiled, terms, now), Owner::Limit(index));
-                accounts.push((
-                    &limit.name,
-                    Account { client: id, quota, owner, ..Account::default() },
-                ));
-            }
+            let (list, client) = match compiled.sources.as_slice() {
+                [] => (&mut shared, compiled.shared),
+                sources if sources.iter().any(|it| it.fingerprint == source) => (&mut accounts, id),
+                _ => continue,
+            };
+            let terms = terms_in(&compiled.clients, Some(&limit.plans)).over(limit.terms());
+            let (quota, owner) = (self.limit_quota(compiled, terms, now), Owner::Limit(index));
+            list.push((&*limit.name, Account { client, quota, owner, ..Account::default() }));
         }
-        Standing { plan, terms: terms.over(self.config.client.terms()), accounts }
+        Standing { plan, terms: terms.over(self.config.client.terms()), accounts, shared }
     }
 }

@@ -3,7 +3,7 @@
 use super::{Answer, ClientReport, LimitReport, NEIGHBOURS, PROBE, SHOW, SOURCES, json, tray};
 use crate::admit::orders::{self, Desk, Job, MAX_ORDERS, Order, Orders, Subject};
 use crate::admit::quota::{Client, Table};
-use crate::admit::terms::{Classifier, Standing};
+use crate::admit::terms::{Account, Classifier, Standing};
 use crate::config::KeySource;
 use crate::fleet::Reporter;
 use crate::request::digest::{Digest, Secret, fingerprint};
@@ -71,9 +71,18 @@ impl Clerk<'_> {
         let mut standings = classifier.standings(client, source, self.now);
         self.table.update(self.now, client, |slot| {
             let plan = classifier.plan_names.as_ref().map_or(Some(None), |names| names.read(slot));
-            answer.client = report(&order, &mut standings, plan, self.orders, slot);
+            answer.client = report(&mut standings, plan, self.orders, slot);
             Err::<(), ()>(())
         });
+        let plan = answer.client.plan.clone();
+        let shown = standings.iter_mut().find(|it| it.plan.unwrap_or_default() == plan);
+        for (limit, account) in shown.into_iter().flat_map(|standing| &mut standing.shared) {
+            let slot = &mut self.table.open(self.now, account.client).client;
+            describe(limit, account, self.orders, slot, &mut answer.client.shared_limits);
+            if let Some(fleet) = self.fleet.as_mut().filter(|_| kind == SHOW) {
+                account.quota.windows.iter().for_each(|it| fleet.ask(account.client, it.scope));
+            }
+        }
         answer.client.has_override = classifier.has_override(client);
         let who = format!("client {} of {}", Digest(order.digest), order.label()[0]);
         match kind {
@@ -207,7 +216,6 @@ fn for_buckets(order: &Order, standings: &[Standing]) -> Result<Vec<Order>, Stri
 
 /// Describes the client on its `plan` or, if that is not known, on the one that its buckets fit best.
 fn report(
-    order: &Order,
     standings: &mut [Standing],
     plan: Option<Option<&str>>,
     orders: &Orders,
@@ -222,7 +230,7 @@ fn report(
         ClientReport { seen: best > 0 || client.idle_for > Seconds::ZERO, ..Default::default() };
     let is_shown =
         |it: &&mut Standing| plan.map_or_else(|| fit(it) == best, |plan| it.plan == plan);
-    let Some(Standing { plan: shown, terms, accounts }) = standings.iter_mut().find(is_shown)
+    let Some(Standing { plan: shown, terms, accounts, .. }) = standings.iter_mut().find(is_shown)
     else {
         return report;
     };
@@ -231,28 +239,39 @@ fn report(
     report.weight = terms.weight.unwrap_or(1.0);
     report.priority = format!("{:?}", terms.priority.unwrap_or_default());
     for (limit, account) in accounts {
-        let in_flight = account.quota.inspect(client);
-        for window in &account.quota.windows {
-            let subject = Subject { scope: window.scope, kind: Order::GRANT, ..order.subject };
-            let grant = orders.in_force(Order::GRANT, client.now).find(|it| it.subject == subject);
-            report.limits.push(LimitReport {
-                name: account.policy(limit, Tokens::ZERO).name_of(window),
-                size: window.burst.0,
-                left: window.remaining() as f64,
-                rate: Some(window.rate.0),
-                period: window.cap.and(window.period).map(|period| period.0),
-                full_in: window.wait_for(window.burst).0,
-                granted: grant.map(|grant| grant.grant().left(window, client) as f64),
-            });
-        }
-        report.limits.extend(in_flight.map(|[count, cap]| LimitReport {
-            name: (*limit).into(),
-            size: cap.into(),
-            left: cap.saturating_sub(count).into(),
-            ..LimitReport::default()
-        }));
+        describe(limit, account, orders, client, &mut report.limits);
     }
     report
+}
+
+/// Adds a report on each of the account's buckets, and on its cap.
+fn describe(
+    limit: &str,
+    account: &mut Account,
+    orders: &Orders,
+    client: &mut Client,
+    reports: &mut Vec<LimitReport>,
+) {
+    let in_flight = account.quota.inspect(client);
+    for window in &account.quota.windows {
+        let subject = Subject { client: account.client, scope: window.scope, kind: Order::GRANT };
+        let grant = orders.in_force(Order::GRANT, client.now).find(|it| it.subject == subject);
+        reports.push(LimitReport {
+            name: account.policy(limit, Tokens::ZERO).name_of(window),
+            size: window.burst.0,
+            left: window.remaining() as f64,
+            rate: Some(window.rate.0),
+            period: window.cap.and(window.period).map(|period| period.0),
+            full_in: window.wait_for(window.burst).0,
+            granted: grant.map(|grant| grant.grant().left(window, client) as f64),
+        });
+    }
+    reports.extend(in_flight.map(|[count, cap]| LimitReport {
+        name: limit.into(),
+        size: cap.into(),
+        left: cap.saturating_sub(count).into(),
+        ..LimitReport::default()
+    }));
 }
 
 /// As much of a source's JSON as decides how its keys are spelt. Its texts are all plain ASCII.

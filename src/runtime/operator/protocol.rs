@@ -58,6 +58,8 @@ pub struct ClientReport {
     pub weight: f64,
     pub priority: String,
     pub limits: Vec<LimitReport>,
+    /// Those whose key is `"everyone"`.
+    pub shared_limits: Vec<LimitReport>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
