@@ -1,5 +1,7 @@
 //! The limiter as a whole, on a simulated clock.
 
+#[cfg(not(target_arch = "wasm32"))]
+mod accuracy;
 mod additions;
 mod configs;
 mod costs;

@@ -231,9 +231,12 @@ impl Limiter {
                     item.raised_at = seen;
                     let most = item.most(metering);
                     item.reprice((&mut self.table, &mut self.fleet), now, &mut |item, habits| {
+                        let used = evidence.used(metering, habits);
+                        if used <= most {
+                            habits.learn_running(used);
+                        }
                         // The longer it has run, the longer it is likely to. For costs spread
                         // evenly up from nothing, this is the mean of those that get so far.
-                        let used = evidence.used(metering, habits);
                         (item.usual + used / 2.0).max(used).min(most)
                     });
                 }
