@@ -35,7 +35,7 @@ async fn a_month_is_a_cap_that_only_the_next_month_lifts() -> Result<()> {
         pause(0.2).await;
         assert_eq!(limiter.race(60, |_| by("ann")).await?, admitted, "{days} days ahead");
     }
-    let date = limiter.send(&by("bob")).await?.header("date").unwrap().to_owned();
-    assert!(date.contains(", 02 "), "{date}");
-    Ok(())
+    // Envoy renews its date twice a second.
+    let date = async || Ok(limiter.send(&by("bob")).await?.header("date").unwrap().to_owned());
+    until("the second of the month", date, |date| date.contains(", 02 ")).await.map(drop)
 }
