@@ -279,3 +279,15 @@ fn a_request_that_never_leaves_the_queue_costs_nothing() {
     proxy.answer(&served, &[("x-cost", "40")]);
     assert_eq!(spent(&proxy), 70);
 }
+
+#[test]
+fn a_tick_between_the_legs_of_a_redirect_settles_nothing() {
+    let proxy = charging(by_header());
+    proxy.set_property("response/code_details", "internal_redirect");
+    proxy.set_property("filter_state/num_internal_redirects", "1");
+    proxy.hang_up(&proxy.open_on(0, ANN));
+    proxy.run(0.1);
+    let second = proxy.open_on(0, &[(ID, "ann"), ("x-envoy-original-url", "http://a.test/")]);
+    proxy.answer(&second, &[("x-cost", "30")]);
+    assert_eq!(spent(&proxy), 30);
+}

@@ -48,7 +48,7 @@ async fn the_last_response_settles_the_cost_whichever_leg_reserved_it() -> Resul
     let (_proxy, api) = start(json!(paths.map(limit))).await?;
     assert_eq!(api.spend(&call("ann", "/old", "200")).await?, 3);
     for (name, _) in paths {
-        assert_eq!(api.metric(&format!("rule.{name}.basis.reported.cost_tokens")).await?, 90);
+        api.reaches(&format!("rule.{name}.basis.reported.cost_tokens"), |sum| sum == 90).await?;
     }
     // No response to an exempt request is read.
     assert_eq!(api.spend(&call("bob", "/gone", "200")).await?, 2);

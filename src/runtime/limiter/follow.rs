@@ -120,8 +120,7 @@ impl Limiter {
 
     /// The request is over, however it ended.
     pub fn end(&mut self, id: StreamId, now: Seconds) {
-        self.drop_leg(now);
-        if !self.keep_leg(id) {
+        if !self.keep_leg(id, now) {
             self.bill_cut(id, now);
         }
         match self.streams.get(&id).map(|stream| (stream.stage, stream.protocol.ends_with_status()))

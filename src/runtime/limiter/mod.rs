@@ -163,7 +163,7 @@ impl Limiter {
         self.endpoints.sweep(now);
         let busy = self.gates.tick(woken, now);
         self.bill_overdue(now);
-        self.drop_leg(now);
+        self.sweep_leg(now);
         self.raise_bills(now);
         busy | !self.bills.is_empty() | self.fleet.as_mut().is_some_and(Reporter::tick)
     }

@@ -9,12 +9,16 @@ use crate::admit::terms::{Account, Treatment};
 use crate::measure::outcome::{self, Outcome};
 use crate::request::Headers;
 use crate::request::digest::ClientId;
-use crate::units::Seconds;
+use crate::units::{Seconds, seconds};
+
+/// The native build ticks on another thread, which can come between two legs.
+const LONGEST_GAP: Seconds = seconds(0.25);
 
 /// A leg that has ended, and whose successor has yet to begin.
 pub struct Leg {
     /// Any bill of its is still open.
     id: StreamId,
+    ended: Seconds,
     paid: Vec<(Owner, ClientId)>,
 }
 
@@ -37,7 +41,12 @@ impl Leg {
 
 impl Limiter {
     /// If the request has ended in a redirect, keeps it for the next leg, and says so.
-    pub(super) fn keep_leg(&mut self, id: StreamId) -> bool {
+    pub(super) fn keep_leg(&mut self, id: StreamId, now: Seconds) -> bool {
+        // The native build hears of a request's end twice.
+        if self.last_leg.as_ref().is_some_and(|leg| leg.id == id) {
+            return true;
+        }
+        self.drop_leg(Seconds::INFINITY, now);
         let Some(stream) = self.streams.get_mut(&id).filter(|it| it.stage == Stage::Sent) else {
             return false;
         };
@@ -49,13 +58,17 @@ impl Limiter {
         for charge in stream.charges() {
             charge.accounts().for_each(|account| paid.push((account.owner, account.client)));
         }
-        self.last_leg = Some(Leg { id, paid });
+        self.last_leg = Some(Leg { id, ended: now, paid });
         true
     }
 
     /// Settles a leg whose successor was exempt, or never reached the filter.
-    pub(super) fn drop_leg(&mut self, now: Seconds) {
-        if let Some(leg) = self.last_leg.take() {
+    pub(super) fn sweep_leg(&mut self, now: Seconds) {
+        self.drop_leg(now - LONGEST_GAP, now);
+    }
+
+    fn drop_leg(&mut self, ended_before: Seconds, now: Seconds) {
+        if let Some(leg) = self.last_leg.take_if(|leg| leg.ended < ended_before) {
             self.bill_end(leg.id, Headers(&[]), Outcome::Served, now);
         }
     }
