@@ -10,7 +10,7 @@ use tidegate_sim::{Contender, Trial, trace};
 #[derive(Parser)]
 #[command(name = "sim", after_help = report::LEGEND)]
 struct Options {
-    /// Scenario names, world-N, or a group: standard, further, healthy, mixed, postgres [default: every named scenario]
+    /// Scenario names, world-N, or a group: standard, further, healthy, mixed, variants, postgres [default: every named scenario]
     #[arg(value_parser = catalog::select)]
     scenarios: Vec<Vec<Scenario>>,
     /// Run this many random worlds

@@ -38,6 +38,7 @@ fn odds(workers: f64, sharing: Sharing, among: f32) -> f32 {
                 among * f32::from(SHARE.0.contains(&workers))
             }
         }
+        Sharing::Apart => f32::from(workers == PLENTY),
         _ if workers < 1.0 - 2.0 * STEP => JUMP_ODDS.0,
         _ => 1.0,
     }
@@ -112,6 +113,10 @@ impl Curve {
         }
     }
 
+    pub fn rule_out(&mut self, sharing: Sharing) {
+        self.cases.retain(|it| it.sharing != sharing);
+    }
+
     pub fn pass(&mut self, time: Seconds, among: f32) {
         let chance = |rate: f64, most: f64| (time.0 * rate).min(most) as f32;
         let spread = |variance: f64| chance(variance / STEP / STEP / 2.0, 0.05);
@@ -173,9 +178,10 @@ impl Curve {
             let presumed =
                 if !queues && reading.expired > reading.served { INNOCENCE } else { 1.0 };
             let mut miss = (forecast.expect(reading).0 - reading.value) as f32;
+            let step = (STEP * forecast.part_of_slowdown(reading)) as f32;
             for it in &mut case.slowdowns {
                 *it *= likelihood.at(miss) * presumed;
-                miss += STEP as f32;
+                miss += step;
             }
         }
     }
@@ -238,7 +244,7 @@ impl Belief {
     }
 
     /// At the median of the workers: for each way of sharing, its probability and what it expects.
-    pub fn forecasts(&self, met: &Conditions) -> [(f64, Forecast); 3] {
+    pub fn forecasts(&self, met: &Conditions) -> [(f64, Forecast); SHARINGS.len()] {
         let workers = self.quantile(0.5);
         let median = || self.0.iter().filter(move |(_, it)| it.workers == workers);
         let all: f64 = median().map(|(share, _)| share).sum();

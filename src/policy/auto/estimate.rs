@@ -21,7 +21,7 @@ pub struct Slice {
     pub load: f64,
     /// Whether enough of them are back to go by.
     pub is_read: bool,
-    pub forecasts: [(f64, Forecast); 3],
+    pub forecasts: [(f64, Forecast); SHARINGS.len()],
     /// The reading of their failures.
     pub failing: f64,
 }
@@ -54,6 +54,8 @@ pub struct Estimate {
     pub reads_failures: bool,
     /// The odds that other proxies share the workers.
     among: f32,
+    /// Whether a cut has helped, so that the endpoints cannot be apart.
+    pub is_one_resource: bool,
     pub slices: Vec<Slice>,
     /// How many of them the last step read.
     pub unfinished: usize,
@@ -73,6 +75,7 @@ impl Estimate {
             finished,
             reads_failures,
             among: 0.0,
+            is_one_resource: false,
             slices,
             unfinished: 0,
             times,
@@ -90,7 +93,13 @@ impl Estimate {
             self.slices.clear();
         } else if let Some(fit) = &mut self.finished {
             for curve in [&mut fit.times].into_iter().chain(&mut fit.failures) {
-                curve.shift((share.min(0.5) as f32, 0.0), (0.0, 0.0), self.among);
+                curve.shift((share.min(REGROUPED) as f32, 0.0), (0.0, 0.0), self.among);
+            }
+            // What the latest slices were taken to show no longer holds.
+            if share >= REGROUPED {
+                fit.until = fit.until.min(now - self.vitals.width * SLICES.0);
+                self.prior.since = fit.until;
+                self.slices.clear();
             }
         }
     }
@@ -201,6 +210,9 @@ impl Estimate {
         // Where evidence comes slowly, it must last longer.
         let time = length / (self.vitals.width / (UNNOTICED * 0.4)).max(1.0).sqrt();
         fit.times.pass(time, self.among);
+        if self.is_one_resource {
+            fit.times.rule_out(Sharing::Apart);
+        }
         // A wait stretches quick requests more than slow ones, so they are read in classes.
         let class = |it: &Timing| match it.sample.span() {
             Span::Stream => 2.0,

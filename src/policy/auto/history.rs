@@ -20,6 +20,8 @@ pub enum Fate {
     Open,
     /// It was given up when overdue, so it would have taken longer.
     Expired,
+    /// It was given up sooner, but after the usual time.
+    Left,
     Failed,
     /// Only that the upstream had the work.
     Other,
@@ -191,7 +193,7 @@ impl History {
         let factor = client.factor(series);
         let usual = series.usual().map(|usual| usual.times(factor));
         let fate = fate(sample, usual, series, self.has_served);
-        if fate == Fate::Other {
+        if matches!(fate, Fate::Left | Fate::Other) {
             return Some(fate);
         }
         if client.is_at_fault(fate == Fate::Failed, series) {
@@ -266,6 +268,7 @@ fn fate(sample: &Sample, usual: Option<Usual>, series: &mut Series, has_served: 
         // Many streams are meant to run until their client leaves.
         Ending::Abandoned if sample.span() == Span::Stream && series.bound.is_none() => Fate::Other,
         Ending::Abandoned if is_overdue || has_stalled => Fate::Expired,
+        Ending::Abandoned if usual.is_some_and(|usual| sample.latency > usual.mean) => Fate::Left,
         Ending::TimedOut => Fate::Expired,
         // A failure that took this long is the upstream's own timeout.
         Ending::Failed if is_overdue => Fate::Expired,
@@ -289,6 +292,9 @@ fn sound_alarms(
         .add((f64::from(fate == Fate::Failed) - share - tolerated) / enough, sample.start);
     let deviations = match (fate, usual) {
         (Fate::Expired, _) => SURE,
+        (Fate::Served, Some(usual)) if series.misses().is_some() && sample.latency < usual.mean => {
+            return;
+        }
         (Fate::Served, Some(usual)) => {
             let most = if sample.latency > usual.mean + TROUBLE / 2.0 { SURE } else { 0.0 };
             let over = sample.latency.0.sqrt() / usual.root - 1.0 - usual.error() / 2.0;

@@ -1,97 +1,96 @@
-//! The limit that is expected to lose least, given what is believed of the upstream.
-//!
-//! Too low a limit idles workers, and too high a one makes requests late or fail. Where requests are
-//! quick a long queue is cheap, so doubt raises the limit. Where they are slow, doubt lowers it.
+//! A limit on requests in flight, and whether it has been shown to be needed.
 
-use super::curve::Hypothesis;
+use super::backlog::Backlog;
 use super::estimate::Estimate;
-use super::model::Sharing;
+use super::history::History;
+use super::trial::Trial;
 use super::tuning::*;
+use crate::policy::Observation;
 use crate::units::{Requests, Seconds, requests};
 
-impl Estimate {
-    /// What requests wait in the upstream at this load. On a shared CPU the long ones suffer most,
-    /// and among proxies the queue swings far above its mean.
-    fn delay(&self, it: &Hypothesis, load: f64) -> Seconds {
-        let time = match it.sharing {
-            Sharing::Cpu => self.vitals.long.max(self.mix),
-            Sharing::Queue => self.mix,
-            Sharing::QueueAmong => self.mix * SWING,
-        };
-        time * (it.slowdown.exp() * (load / it.workers - 1.0).max(0.0))
-    }
+/// Requests over it wait in the proxy.
+pub struct Limit {
+    /// The best now, and of late while overload was shown. If it falls, something has taken the workers.
+    best: Requests,
+    lately: Requests,
+    /// The best, or what a check makes of it.
+    checked: Requests,
+    pub in_force: Requests,
+    probed: Seconds,
+    trial: Trial,
+    /// Whether less in flight has been seen to help, and whether that still seems so.
+    has_helped: bool,
+    pub is_shown: bool,
+    /// It helped once, but has halved since then to no purpose.
+    pub is_futile: bool,
+}
 
-    /// In the last two slices.
-    pub fn load(&self, picks: fn(&super::estimate::Slice) -> bool) -> f64 {
-        self.slices
-            .iter()
-            .rev()
-            .filter(|it| picks(it))
-            .take(2)
-            .map(|it| it.load)
-            .fold(0.0, f64::max)
-    }
-
-    /// The probability that the load causes a queue that matters, and that it causes failures.
-    pub fn trouble(&self) -> (f64, f64) {
-        let load = self.load(|_| true);
-        let queues = |it: &Hypothesis| {
-            f64::from(
-                load > it.workers * (1.0 + 2.0 * BLUR.0) + BLUR.1 && self.delay(it, load) > TROUBLE,
-            )
-        };
-        let failing = self.failures.under(load * self.vitals.places / (1.0 + MANY_FAILURES));
-        (self.times.mean(&queues), failing)
-    }
-
-    /// The probability that the upstream has no use for twice this limit.
-    pub fn is_near_knee(&self, limit: Requests) -> f64 {
-        let twice = limit.0 * 2.0 + BLUR.1;
-        self.times.under(twice / self.vitals.places).max(self.failures.under(twice))
-    }
-
-    /// The share that is lost of what could be served with at most `most` in flight.
-    fn loss(&self, limit: f64, most: f64) -> f64 {
-        let places = self.vitals.places;
-        let by_time = self.times.mean(&|it| {
-            let busy = (it.workers * BUSY.0 + BUSY.1 * it.workers.clamp(1.0 - CUT, 1.0)) * places;
-            let late = self.delay(it, limit / places) / UNNOTICED;
-            let delay_cost = (late * (DELAY_COST.0 + late * DELAY_COST.1))
-                .min(DELAY_COST.2 + late.ln_1p() * DELAY_COST.1);
-            (1.0 - limit / busy.min(most)).max(0.0) + delay_cost
-        });
-        by_time + FAILURE_COST * self.failures.mean(&|it| (1.0 - it.workers / limit).max(0.0))
-    }
-
-    /// Where nothing comes back, each request is a probe, and they must not be far apart.
-    fn least_limit(&self) -> Requests {
-        if self.vitals.is_stalled() { requests(1.0) } else { LEAST_LIMIT }
-    }
-
-    /// It is no more than what is `safe`, or than a little above the load that has been tried.
-    pub fn best_limit(&self, safe: Requests) -> Requests {
-        let growth = UNNOTICED / self.vitals.latency.max(self.mix);
-        let growth = 1.0 + growth.clamp(GROWTH_OF_LIMIT.0, GROWTH_OF_LIMIT.1);
-        let most = safe.0.max((self.load(|it| it.is_read) * growth + 1.0) * self.vitals.places);
-        let (mut best, mut limit) = ((f64::INFINITY, most), most.min(1e6));
-        while limit > self.least_limit().0 {
-            let loss = self.loss(limit, most);
-            best = if loss < best.0 { (loss, limit) } else { best };
-            // Finely, until the best is well behind.
-            limit *= if limit > best.1 * ENDED { 0.97 } else { 0.85 };
+impl Limit {
+    pub fn new(best: Requests, is_shown: bool, now: Seconds) -> Self {
+        let trial = Trial::new(Seconds::ZERO, now);
+        Self {
+            best,
+            lately: best,
+            checked: best,
+            in_force: best,
+            probed: now,
+            trial,
+            has_helped: is_shown,
+            is_shown,
+            is_futile: false,
         }
-        requests(best.1)
     }
 
-    /// One load cannot tell a queue from a slowdown, so now and then the limit dips towards the knee.
-    /// Proxies that share an upstream must do so together, which is why it goes by the wall clock.
-    pub fn with_checks(&self, best: Requests, wall_clock: Seconds) -> Requests {
-        let length = (self.vitals.width * 2.0).max(self.vitals.latency * CHECKS.0);
-        let knee = self.times.quantile(CHECK_DEPTH.0) * (1.0 + BLUR.0) + 1.0 - CUT;
-        let least = (best * CHECK_DEPTH.1).max(self.least_limit());
-        let dip = requests(knee * self.vitals.places).within(least, best);
-        let pause = if dip < best * CUT * CUT { CHECKS.1 } else { CHECKS.2 };
-        let period = (length * pause).0.log2().ceil().exp2();
-        if wall_clock.0 % period < length.0 { dip } else { best }
+    /// Whether it holds an overload, at a steady level.
+    pub fn is_working(&self) -> bool {
+        self.is_shown && self.best > self.lately * CUT
+    }
+
+    /// While slow requests drain after a cut, none is let in and nothing would show the cut to be a
+    /// mistake. So there is a place now and then.
+    pub fn probe(&mut self, in_flight: Requests, admitted: Seconds, now: Seconds) {
+        if !self.is_shown
+            && in_flight > self.checked * 2.0 + requests(1.0)
+            && now - admitted.max(self.probed) > PROBES.0
+        {
+            self.probed = now + PROBES.1;
+        }
+        self.in_force =
+            self.checked.max((in_flight + requests(1.0)) * f64::from(now < self.probed));
+    }
+
+    pub fn step(
+        &mut self,
+        bound: usize,
+        estimate: &mut Estimate,
+        backlog: &Backlog,
+        history: &History,
+        seen: &Observation,
+    ) {
+        let calm = history.load(bound, |it| it.load()) * estimate.vitals.places;
+        // Until it has helped it may be a mistake, and one step must be able to undo that.
+        let before = if self.has_helped { 0.0 } else { self.trial.peak / (CUT * CUT) };
+        self.best = estimate.best_limit(self.best.max(requests(calm.max(before))));
+        let weight = if self.is_shown { (estimate.vitals.width / IDLE).min(1.0) } else { 1.0 };
+        self.lately += (self.best - self.lately) * weight;
+        let waited = backlog.last - backlog.since.max(self.trial.began);
+        // While it holds requests back unproven, it drifts upwards.
+        let drift = (waited / (DRIFT_UP.0 + estimate.vitals.latency * 2.0) - 1.0).clamp(0.0, 2.0);
+        let drift = drift * DRIFT_UP.1 * f64::from(!self.is_shown && backlog.is_binding(seen.now));
+        self.checked = estimate.with_checks(self.best * (1.0 + drift), seen.wall_clock);
+
+        let gain = self.trial.gain(bound, estimate, self.best, history);
+        let is_overdue = gain < GAIN.1 && waited > TRIAL.0 + estimate.vitals.latency * TRIAL.1;
+        if gain > GAIN.0 {
+            (self.has_helped, self.trial) = (true, Trial::new(seen.now, seen.now));
+            estimate.is_one_resource = true;
+        } else if is_overdue && self.has_helped {
+            self.is_futile = self.best + WANDER < self.trial.highest / 2.0;
+        } else if is_overdue {
+            estimate.rule_out(self.trial.peak);
+            self.trial = Trial::new(seen.now, seen.now);
+        }
+        let needed = if self.is_shown { SHOWN.1 } else { SHOWN.0 };
+        self.is_shown = self.has_helped && estimate.is_near_knee(self.best) > needed;
     }
 }

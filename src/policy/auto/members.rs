@@ -4,19 +4,22 @@ use super::estimate::{Estimate, Slice};
 use super::history::{Fate, History, SeriesId, Timing, began_in, select, sum};
 use super::model::Forecast;
 use super::reading::{self, Likelihood, Reading};
+use super::series::Series;
 use super::tuning::*;
 use crate::measure::flights::MAX_BOUNDS;
 use crate::measure::samples::Span;
-use crate::units::Seconds;
+use crate::units::{Seconds, requests};
 
-/// The log odds, from one slice, that these requests fare as the bound's do.
-fn kinship(slice: &Slice, began: &[&Timing], reads_failures: bool) -> f64 {
+/// The log odds, from one slice, that these requests fare as the bound's do. `apart` is the odds
+/// that they are late for a reason of their own.
+fn kinship(slice: &Slice, began: &[&Timing], reads_failures: bool, apart: f64) -> f64 {
     let weigh = |reading: &Reading, (expected, variance): (f64, f64)| {
         let likelihood = Likelihood::new(reading, (ROUGHNESS.0 / 2.0).powi(2), variance);
         f64::from(likelihood.at((expected - reading.value) as f32))
     };
     let odds = |reading: &Reading, kin: f64| {
-        let apart = weigh(reading, (reading.value.max(0.0), 0.0)) * APART;
+        // Not the one that the curve mostly rests on, nor one that may be the cause.
+        let apart = weigh(reading, (reading.value.max(0.0), 0.0)) * apart;
         (kin / weigh(reading, (0.0, 0.0)).max(apart)).ln()
     };
     let by_time = reading::of_times(began).map_or(0.0, |it| {
@@ -56,25 +59,37 @@ pub fn review(
         let done = it.workers / it.slowdown.exp();
         f64::from(it.workers < load && done < calm * SPARE_IN_CALM + 1.0 - CUT)
     }) > 1.0 - CUT;
+    // And if some are given more work, they may have taken others'.
+    let span = estimate.slices.last().map_or(Seconds::ZERO, |it| it.span.end - estimate.oldest());
+    let does_more = |id: &SeriesId, series: &Series| {
+        let work = sum(&lately, &|it| it.work().0 * f64::from(it.series() == *id));
+        series.growth(requests(work / span.max(BURST).0), 1.0) > 1.0
+    };
+    let is_crowding = limit.is_some()
+        && history.series.iter().any(|(id, it)| it.bound == Some(bound) && does_more(id, it));
+    let covered = select(&lately, &|it| it.bound == Some(bound)).len();
     let has_witness = history.has_witness(bound);
 
     let mut verdicts: Vec<(SeriesId, bool)> = Vec::new();
     for (id, series) in &history.series {
         let is_member = series.bound == Some(bound);
         let is_larger = series.bound.is_some_and(|other| loads.get(other) >= Some(&load));
-        if !is_member && is_larger && (series.is_held || !is_squeezed) {
+        let is_crowded_out = series.is_squeezed && is_crowding;
+        if !is_member && is_larger && !is_crowded_out && (series.is_held || !is_squeezed) {
             continue;
         }
         let own = select(&lately, &|it| it.series() == *id);
+        let apart = if is_member && (own.len() * 2 > covered || does_more(id, series)) {
+            0.0
+        } else {
+            APART
+        };
         let odds = |slice: &Slice| match series.is_mature || is_member && !has_witness {
-            true => kinship(slice, &began_in(&own, &slice.span), estimate.reads_failures),
+            true => kinship(slice, &began_in(&own, &slice.span), estimate.reads_failures, apart),
             false => kinship_of_young(slice, &began_in(&own, &slice.span)),
         };
         let odds: f64 = estimate.slices.iter().filter(|_| !own.is_empty()).map(odds).sum();
-        // One whose clients never wait for an answer has no calm to go by.
-        let is_unknown =
-            series.usual().is_none() && series.abandoned > 0 && series.in_flight.0 >= 1.0;
-        let has_grown = id.1 == Span::Answer && (series.growth(1.0) > 1.0 || is_unknown);
+        let has_grown = id.1 == Span::Answer && series.growth(series.in_flight, 1.0) > 1.0;
         let is_suspect = match limit {
             Some(true) => series.alarm() > 1.0 && odds > 1.0,
             _ => series.alarm() > 1.0 || has_grown && is_squeezed,
@@ -82,10 +97,11 @@ pub fn review(
         let needed = match (series.bound, series.cleared & bit != 0) {
             _ if is_member => KINSHIP.0,
             (Some(_), true) => f64::INFINITY,
+            (Some(_), false) if is_crowded_out => f64::NEG_INFINITY,
             (Some(_), false) if series.is_held => limit.map_or(f64::INFINITY, |_| MERGE.1),
             (_, false) if is_suspect => KINSHIP.1,
-            (Some(_), false) => MERGE.0,
-            (None, _) => KINSHIP.2,
+            (Some(_), false) if limit != Some(true) => MERGE.0,
+            _ => KINSHIP.2,
         };
         verdicts.push((*id, odds > needed));
     }
@@ -93,10 +109,15 @@ pub fn review(
     let mut moved = None;
     for (id, belongs) in verdicts {
         let series = history.series.get_mut(&id)?;
+        if series.bound == Some(bound) {
+            series.is_squeezed = is_squeezed;
+        }
         if belongs != (series.bound == Some(bound)) {
+            let is_merged = belongs && series.is_held;
             series.cover(belongs.then_some(bound));
             series.cleared |= bit * u8::from(!belongs);
-            *moved.get_or_insert(0.0) += series.in_flight.max(series.load()).0 / load.max(1.0);
+            let share = series.in_flight.max(series.load()).0 / load.max(1.0);
+            *moved.get_or_insert(0.0) += if is_merged { share.max(REGROUPED) } else { share };
         } else if series.bound.is_none() && series.alarm() > 1.0 {
             series.declined |= bit;
         }
@@ -105,15 +126,15 @@ pub fn review(
 }
 
 /// Frees every member. How each has fared `since`, but for any queue, is usual from now on.
-pub fn release(bound: usize, estimate: &Estimate, since: Seconds, history: &mut History) {
-    let queue = Forecast { slowdown: 0.0, ..estimate.forecast() };
+pub fn release(bound: usize, forecast: Forecast, since: Seconds, history: &mut History) {
+    let queue = Forecast { slowdown: 0.0, ..forecast };
     let ids: Vec<SeriesId> = history.series.keys().copied().collect();
     for id in ids {
         let own = history.timings(&|it| it.series() == id && it.sample.start > since);
         let slowdown = reading::of_times(&own).map_or(0.0, |it| {
             let least = it.value.max((it.value + it.headroom).min(0.0));
             let change = least - queue.expect(&it).0.min(least.max(0.0));
-            if change.abs() > LIKELY * it.variance.sqrt() { change } else { 0.0 }
+            if change.abs() > REBASED * it.variance.sqrt() { change } else { 0.0 }
         });
         let ended = sum(&own, &|it| f64::from(it.fate != Fate::Open));
         let failing = sum(&own, &|it| f64::from(it.fate == Fate::Failed)) / ended.max(1.0);

@@ -4,9 +4,11 @@
 //! it and its kin ([`members`]), and fits a [`curve`] of time against load to their requests. If that
 //! has a knee under the load, it sets a [`limit`]. Those over it only wait, until that has helped.
 
+mod backlog;
 mod bound;
 mod bypass;
 mod ceiling;
+mod choice;
 mod client;
 mod curve;
 mod estimate;
@@ -14,6 +16,7 @@ mod history;
 mod limit;
 mod members;
 mod model;
+mod pause;
 mod reading;
 mod series;
 #[cfg(test)]
@@ -91,7 +94,7 @@ impl Auto {
     fn binding(&self) -> impl Iterator<Item = &Bound> {
         self.bounds.iter().flatten().filter(|bound| match self.shadow {
             true => bound.limit.is_some() && self.now - bound.suspected < BURST,
-            false => bound.is_binding(self.now),
+            false => bound.backlog.is_binding(self.now),
         })
     }
 
@@ -154,7 +157,7 @@ impl Auto {
 
     /// The cause, while a bound holds the upstream at what it can deliver.
     fn overload(&self) -> Option<Cause> {
-        let bound = self.binding().find(|bound| self.shadow || bound.refuses(self.now))?;
+        let bound = self.binding().find(|bound| self.shadow || bound.backlog.refuses)?;
         let (estimate, vitals) = (&bound.estimate, &bound.estimate.vitals);
         Some(match bound.is_failing {
             true => Signal::ErrorRate.at(vitals.failed + vitals.expired),
@@ -226,7 +229,7 @@ impl Policy for Auto {
     fn restrict(&self, config: &Config, published: &mut Published) {
         let Published { limits, profiles } = published;
         limits.burst = limits.burst.min(Limits::initial(config).burst);
-        let publish = |bound: &Bound| bound.publish(self.ceiling.has_demand_fallen(), self.now);
+        let publish = |bound: &Bound| bound.publish(self.ceiling.has_demand_fallen());
         let bounds = self.bounds.each_ref().map(|slot| {
             slot.as_ref().filter(|_| !config.shadow).and_then(publish).unwrap_or_default()
         });

@@ -20,9 +20,12 @@ pub enum Sharing {
     Queue,
     /// With other proxies, each taken to have in flight what this one has on average.
     QueueAmong,
+    /// Not at all. The slowdown is then only that of the quick endpoints.
+    Apart,
 }
 
-pub const SHARINGS: [Sharing; 3] = [Sharing::Cpu, Sharing::Queue, Sharing::QueueAmong];
+pub const SHARINGS: [Sharing; 4] =
+    [Sharing::Cpu, Sharing::Queue, Sharing::QueueAmong, Sharing::Apart];
 
 /// What some requests met.
 #[derive(Clone, Copy, Default)]
@@ -43,6 +46,8 @@ pub struct Forecast {
     /// What each request waits, and the share by which each is stretched, before the slowdown.
     pub delay: Seconds,
     pub stretch: f64,
+    /// The usual time beyond which the slowdown does not apply.
+    pub spares: Option<Seconds>,
     /// The variance of that wait or stretch, over its square.
     pub roughness: f64,
 }
@@ -60,7 +65,7 @@ impl Conditions {
     pub fn forecast(&self, workers: f64, slowdown: f64, sharing: Sharing) -> Forecast {
         let loads = match sharing {
             Sharing::Cpu => &self.through[..],
-            Sharing::Queue => &[self.at_entry],
+            Sharing::Queue | Sharing::Apart => &[self.at_entry],
             Sharing::QueueAmong => &[self.mean],
         };
         let speed = |load: &f64| {
@@ -70,9 +75,11 @@ impl Conditions {
         };
         let excess = (loads.len() as f64 / loads.iter().map(speed).sum::<f64>() - 1.0).max(0.0);
         let roughness = roughness(ROUGHNESS.1, excess * workers, self.at_entry);
+        let forecast = Forecast { slowdown, roughness, ..Forecast::default() };
         match sharing {
-            Sharing::Cpu => Forecast { slowdown, delay: Seconds::ZERO, stretch: excess, roughness },
-            _ => Forecast { slowdown, delay: self.mix * excess, stretch: 0.0, roughness },
+            Sharing::Cpu => Forecast { stretch: excess, ..forecast },
+            Sharing::Apart => Forecast { spares: Some(self.mix * CUT), ..forecast },
+            _ => Forecast { delay: self.mix * excess, ..forecast },
         }
     }
 
@@ -101,9 +108,16 @@ impl Forecast {
         (time / self.slowdown.exp() - self.delay) / (1.0 + self.stretch)
     }
 
+    pub fn part_of_slowdown(&self, reading: &Reading) -> f64 {
+        f64::from(self.spares.is_none_or(|spared| reading.usual < spared))
+    }
+
     /// What it expects the reading to be, and the variance of that.
     pub fn expect(&self, reading: &Reading) -> (f64, f64) {
         let excess = self.stretch + self.delay / reading.usual;
-        (self.slowdown + (1.0 + excess).ln(), self.roughness * (excess / (1.0 + excess)).powi(2))
+        (
+            self.slowdown * self.part_of_slowdown(reading) + (1.0 + excess).ln(),
+            self.roughness * (excess / (1.0 + excess)).powi(2),
+        )
     }
 }

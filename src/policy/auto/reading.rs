@@ -102,7 +102,7 @@ fn most_likely(roots: f64, weights: f64, bounds: &[(f64, f64)]) -> (f64, f64) {
 
 /// The most likely loss of successes to prompt failures.
 pub fn of_failures(timings: &[&Timing]) -> Option<Reading> {
-    let known = select(timings, &|it| !matches!(it.fate, Fate::Expired | Fate::Other));
+    let known = select(timings, &|it| !matches!(it.fate, Fate::Expired | Fate::Left | Fate::Other));
     let (all, count) = (sum(&known, &|_| 1.0), known.len() as f64);
     let usual = sum(&known, &|it| 1.0 - it.failure_share) / all;
     let served = sum(&known, &|it| f64::from(it.fate != Fate::Failed)) / all;

@@ -132,6 +132,8 @@ pub struct Series {
     /// The bound that covers it, and whether that has a limit.
     pub bound: Option<usize>,
     pub is_held: bool,
+    /// Whether that bound's members get no more done than in calm.
+    pub is_squeezed: bool,
     /// A bit for each bound that has let it go, and for each that has declined it since its alarm went off.
     pub cleared: u8,
     pub declined: u8,
@@ -178,17 +180,21 @@ impl Series {
         requests(self.sums.load / self.sums.span.max(YOUTH.0))
     }
 
-    /// How its load compares with the most that chance would add to so many times the calm one.
-    pub fn growth(&self, factor: f64) -> f64 {
-        self.in_flight.0 / (self.load().0 * factor + SURE * self.load().0.sqrt() + factor)
+    /// How a load compares with the most that chance would add to so many times the calm one.
+    pub fn growth(&self, load: Requests, factor: f64) -> f64 {
+        let calm = self.load().0 * f64::from(self.is_mature);
+        load.0 / (calm * factor + SURE * calm.sqrt() + factor)
     }
 
     /// Above one, it is further from its usual than chance explains.
     pub fn alarm(&self) -> f64 {
         match self.is_mature {
             // Slow requests take long to show a queue.
-            true if self.time() > UNNOTICED => self.late.level.max(self.growth(SURGE)),
-            true => self.late.level,
+            true if self.time() > UNNOTICED => {
+                self.late.level.max(self.growth(self.in_flight, SURGE))
+            }
+            // Quick answers hide late ones that are slow to come.
+            true => self.late.level.max(self.growth(self.in_flight, SURGE * SURGE)),
             // The quickest come back first, so at a start all that follow seem late.
             false => self.late.level / 2.0,
         }
@@ -204,7 +210,7 @@ impl Series {
 
     pub fn cover(&mut self, bound: Option<usize>) {
         (self.pending, self.late, self.failing, self.declined, self.is_held) = Default::default();
-        self.bound = bound;
+        (self.bound, self.is_squeezed) = (bound, false);
     }
 
     /// Its times have changed by this factor, and this share of its requests fails, at any load.

@@ -7,12 +7,15 @@ use super::estimate::{Estimate, Slice};
 use super::history::{History, Timing, began_in};
 use super::reading::{self, Reading};
 use super::tuning::*;
-use crate::units::{Requests, Seconds};
+use crate::units::{Requests, Seconds, requests};
 use std::ops::Range;
 
 #[derive(Clone, Default)]
 pub struct Trial {
+    since: Seconds,
     pub began: Seconds,
+    /// The highest limit that the load has reached.
+    pub highest: Requests,
     /// The highest load, and when the load was last near that.
     pub peak: f64,
     high: Range<Seconds>,
@@ -21,7 +24,7 @@ pub struct Trial {
 impl Trial {
     /// It looks at nothing before `since`.
     pub fn new(since: Seconds, now: Seconds) -> Self {
-        Self { began: now, peak: 0.0, high: since..since }
+        Self { since, began: now, ..Self::default() }
     }
 
     /// By how many standard errors requests have fared better under the limit.
@@ -33,14 +36,14 @@ impl Trial {
         history: &History,
     ) -> f64 {
         let Estimate { slices, vitals, mix, times, .. } = estimate;
-        let admitted =
-            slices.iter().filter(|it| it.count > 0.0 && it.span.start >= self.high.start);
+        let admitted = slices.iter().filter(|it| it.count > 0.0 && it.span.start >= self.since);
         let admitted: Vec<&Slice> = admitted.collect();
         self.peak = admitted.iter().map(|it| it.load).fold(self.peak, f64::max);
+        self.highest = self.highest.max(limit.min(requests(self.peak)));
         let high = (self.peak * CUT).max(self.peak.midpoint(limit.0.min(self.peak * ENDED)));
         let mut latest =
             admitted.iter().rev().filter(|it| it.load > high).take(SLICES.0 as usize / 2);
-        if let Some(last) = latest.next() {
+        if let Some(last) = latest.next().filter(|last| last.span.end > self.high.end) {
             self.high = latest.last().unwrap_or(last).span.start..last.span.end;
         }
 

@@ -37,6 +37,8 @@ pub const MEMORY: (Seconds, f64) = (seconds(30.0), 100.0);
 pub const SPREAD: (f64, f64) = (0.25, 0.08);
 /// Long requests are a kind of their own if all scatter by more than this, and they by this share of that.
 pub const APART_AS_MISSES: f64 = 0.42;
+/// A watch changes a usual time that is off by this many standard errors. Chance is why it began.
+pub const REBASED: f64 = 3.5;
 /// A slowdown has ended once the roots of times are back under this share of the usual.
 pub const ENDED: f64 = 0.8;
 /// A client has a usual time of its own if its last so many requests took this many times more, or
@@ -58,6 +60,10 @@ pub const MANY_FAILURES: f64 = 0.06;
 pub const SURGE: f64 = 1.4;
 /// How far a usual time may be off, in the logarithm: at least, and with no calm to go by.
 pub const DOUBT: (f64, f64) = (0.03, 0.7);
+
+/// A pause is a silence in which this many answers were due, with as many prompt ones on either side.
+/// The upstream has caught up within this many times its length.
+pub const PAUSE: (usize, f64) = (5, 3.0);
 
 // Readings.
 
@@ -98,6 +104,8 @@ pub const AMONG: (f64, f64, f64) = (0.3, 20.0, 1.5);
 /// Its share of the workers is then in this range, and drifts up to this many times as fast. Fewer
 /// would excuse any lateness at any limit.
 pub const SHARE: (Range<f64>, f32) = (0.25..10.0, 2.0);
+/// Such a queue is not acted on until answers are this late.
+pub const LATE_AMONG: Seconds = seconds(0.075);
 /// A queue among proxies swings to this many times its mean.
 pub const SWING: f64 = 3.0;
 /// An upstream has this many times the workers that it kept busy in calm, or more.
@@ -111,6 +119,8 @@ pub const MISTAKEN: f64 = 0.05;
 pub const KINSHIP: (f64, f64, f64) = (-4.0, -2.0, 2.5);
 /// To leave a smaller bound for it: one that only watches, and one with a limit.
 pub const MERGE: (f64, f64) = (0.5, 4.0);
+/// When this share of the load joins or leaves, the workers are as likely as not to be others.
+pub const REGROUPED: f64 = 0.5;
 /// The odds that an endpoint is late for a reason of its own.
 pub const APART: f64 = 0.05;
 
@@ -138,6 +148,14 @@ pub const CHECK_DEPTH: (f64, f64) = (0.15, 0.35);
 pub const SHOWN: (f64, f64) = (0.9, 0.4);
 /// A limit is undone if requests have waited for this long, and this many latencies, and fare no better.
 pub const TRIAL: (Seconds, f64) = (seconds(4.0), 4.0);
+/// After this long, and two latencies, an unproven limit rises by this share in each such time, twice.
+pub const DRIFT_UP: (Seconds, f64) = (seconds(0.5), 0.25);
+/// If none has been let in for this long, there is a place for this long.
+pub const PROBES: (Seconds, Seconds) = (seconds(0.3), seconds(0.04));
+/// Requests fare better from this many standard errors, and no better under this many.
+pub const GAIN: (f64, f64) = (2.4, 1.0);
+/// Among proxies a limit wanders by this much for reasons of theirs.
+pub const WANDER: Requests = requests(3.0);
 /// A cut leaves at most this share of the load, so that its effect stands out.
 pub const CUT: f64 = 0.7;
 /// A limit that has held nothing back for this long is lifted.

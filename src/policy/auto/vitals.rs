@@ -13,6 +13,9 @@ pub struct Vitals {
     /// Shares of the requests.
     pub expired: f64,
     pub failed: f64,
+    /// When a request was last let in, and for how long none has ended.
+    pub admitted: Seconds,
+    pub silence: Seconds,
     /// Of a slice.
     pub width: Seconds,
 }
@@ -20,7 +23,16 @@ pub struct Vitals {
 impl Default for Vitals {
     fn default() -> Self {
         let (latency, long, width) = (UNKNOWN_TIME, UNKNOWN_TIME, SLICE.0);
-        Self { latency, long, places: 1.0, expired: 0.0, failed: 0.0, width }
+        Self {
+            latency,
+            long,
+            places: 1.0,
+            expired: 0.0,
+            failed: 0.0,
+            admitted: Seconds::ZERO,
+            silence: Seconds::ZERO,
+            width,
+        }
     }
 }
 
@@ -47,7 +59,7 @@ impl Vitals {
             }
             ended.push(it);
         }
-        let Some(oldest) = ended.last() else {
+        let Some((newest, oldest)) = ended.first().zip(ended.last()) else {
             return;
         };
         let count = count(&ended);
@@ -64,6 +76,8 @@ impl Vitals {
                 .clamp(1e-3, 1e3),
             expired: mean(&|it| f64::from(it.fate == Fate::Expired)),
             failed: mean(&|it| f64::from(it.fate == Fate::Failed)),
+            admitted: own.iter().map(|it| it.sample.start).fold(Seconds::ZERO, Seconds::max),
+            silence: now - newest.sample.end(),
             width: (latency.max(age * CUT) * SLICE.1)
                 .max((gap * SLICE.2).min(YOUTH.0))
                 .max(SLICE.0),

@@ -32,12 +32,12 @@ fn hogs() -> Vec<Scenario> {
     ]
 }
 
-fn slowing(workers: usize, slowdown: f64) -> Pool {
+pub fn slowing(workers: usize, slowdown: f64) -> Pool {
     let healthy = Phase::healthy(workers);
     Pool::pulse(healthy, Phase { slowdown, ..healthy }, &DISTURBED)
 }
 
-fn shrinking(workers: usize, left: usize) -> Pool {
+pub fn shrinking(workers: usize, left: usize) -> Pool {
     Pool::pulse(Phase::healthy(workers), Phase::healthy(left), &DISTURBED)
 }
 

@@ -6,6 +6,7 @@ mod mixed;
 mod postgres;
 mod services;
 mod standard;
+mod variants;
 mod world;
 
 pub use further::further;
@@ -13,6 +14,7 @@ pub use healthy::healthy;
 pub use mixed::mixed;
 pub use postgres::postgres;
 pub use standard::standard;
+pub use variants::variants;
 pub use world::world;
 
 use crate::model::{
@@ -21,7 +23,7 @@ use crate::model::{
 use std::ops::Range;
 
 pub fn all() -> Vec<Scenario> {
-    [standard(), further(), healthy(), mixed(), postgres()].concat()
+    [standard(), further(), healthy(), mixed(), variants(), postgres()].concat()
 }
 
 /// A group by the name of its function, one named scenario, or `world-N`.
@@ -33,6 +35,7 @@ pub fn select(name: &str) -> Result<Vec<Scenario>, String> {
         "further" => further(),
         "healthy" => healthy(),
         "mixed" => mixed(),
+        "variants" => variants(),
         "postgres" => postgres(),
         _ => vec![named(name).or_else(numbered).ok_or_else(|| {
             let names: Vec<_> = all().into_iter().map(|scenario| scenario.name).collect();
