@@ -2,7 +2,7 @@
 LAB := target/release/lab
 K6_SCRIPTS ?= $(addprefix load/,baseline.js noisy-neighbour.js spike.js degradation.js recovery.js)
 
-.PHONY: lab noop postgresql demo load scoreboard bench lint-load
+.PHONY: lab noop postgresql chromium demo load scoreboard bench lint-load
 
 lab: rust
 	cargo build --locked --release -p tidegate-lab
@@ -27,8 +27,11 @@ load: module envoy lab
 	@scripts/tool k6
 	@$(LAB) k6 $(ARGS) $(K6_SCRIPTS)
 
-# The lab's own tests start a real Envoy, some with the module, and PostgreSQL.
-test-tools: envoy module postgresql
+# The lab's own tests start a real Envoy, some with the module, PostgreSQL and Chromium.
+test-tools: envoy module postgresql chromium
+
+chromium:
+	@scripts/tool chromium
 
 lint: lint-load
 

@@ -1,7 +1,7 @@
 //! The status page in Chromium, and `tidegate status --watch`.
 
-use std::io::ErrorKind;
 use std::process::Stdio;
+use tidegate_lab::browser;
 use tidegate_tests::*;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -25,15 +25,8 @@ async fn a_browser_and_a_terminal_get_charts_and_clients_as_text() -> Result<()>
         until(wanted, line, |line| line.contains(wanted)).await?;
     }
 
-    let profile = tempfile::tempdir()?;
-    let mut browser = tokio::process::Command::new("chromium");
-    browser.args(["--headless", "--no-sandbox", "--disable-background-networking"]);
-    browser.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
-    browser.arg(format!("--user-data-dir={}", profile.path().display()));
-    browser.args(["--virtual-time-budget=3000", "--dump-dom", &api.status_url()]);
-    let page = match browser.kill_on_drop(true).output().await {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        output => String::from_utf8(output?.stdout)?,
+    let Some(page) = browser::open(&api.status_url()).await? else {
+        return Ok(());
     };
     let drawn = page.split_once("<main>").unwrap().1.split_once("</main>").unwrap().0;
     let parts =

@@ -14,6 +14,7 @@
 //! # Ok(()) }
 //! ```
 
+pub mod browser;
 mod client;
 pub mod config;
 pub mod driver;

@@ -131,6 +131,10 @@ fn plot(
             |point: &Point| Some((point.time, (line.value)(point).filter(|&value| value <= top)?));
         let points: Vec<_> = run.timeline.iter().map(point).collect();
         for stretch in points.split(Option::is_none) {
+            // A line through one point draws nothing.
+            if let [Some(alone)] = stretch {
+                chart.draw_series([Circle::new(*alone, 2, line.colour.filled())])?;
+            }
             chart.draw_series(LineSeries::new(
                 stretch.iter().flatten().copied(),
                 line.colour.stroke_width(2),

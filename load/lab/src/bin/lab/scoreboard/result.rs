@@ -14,6 +14,7 @@ use tidegate_sim::Trial;
 pub const STEP: f64 = 0.5;
 /// A driver further behind than this was short of CPU, and so was Envoy.
 const WORST_LAG: f64 = 0.02;
+pub const MISSED: &str = "MISSED";
 
 #[derive(Deserialize, Serialize)]
 pub struct Scored {
@@ -129,8 +130,13 @@ impl Scored {
         }
     }
 
+    pub fn has_missed(&self) -> bool {
+        let is_met = self.target_ratio <= 1.0;
+        self.setup.has_targets() && !is_met
+    }
+
     pub fn row(&self) -> [String; 16] {
-        let verdict = if self.target_ratio <= 1.0 { "met" } else { "MISSED" };
+        let verdict = if self.has_missed() { MISSED } else { "met" };
         let time = |time: Option<f64>| time.map_or("never".into(), |time| format!("{time:.2} s"));
         [
             self.scenario.clone(),
@@ -159,12 +165,13 @@ impl Scored {
 
     /// Why these figures should not be trusted, if they should not.
     pub fn doubt(&self) -> Option<String> {
-        (self.lag > WORST_LAG || self.broken > 0).then(|| {
-            format!(
-                "{} with {}: 1% of requests left {} late or more, and {} connections broke. Run it again on a quieter machine.",
-                self.scenario, self.setup.name(), milliseconds(self.lag), self.broken,
-            )
-        })
+        let late = (self.lag > WORST_LAG)
+            .then(|| format!("1% of requests left {} late or more", milliseconds(self.lag)));
+        let broken = (self.broken > 0).then(|| format!("{} of its connections broke", self.broken));
+        let why = Vec::from_iter(late.into_iter().chain(broken)).join(", and ");
+        let (scenario, setup) = (&self.scenario, self.setup.name());
+        (!why.is_empty())
+            .then(|| format!("{scenario} with {setup}: {why}. Run it again on a quieter machine."))
     }
 
     pub fn save(&self, dir: &Path) -> Result<()> {
