@@ -286,6 +286,7 @@ impl Source {
                 let is_whole = text.parse::<i128>().is_ok_and(|number| number.to_string() == text);
                 let number = serde_json::from_str::<f64>(text).ok().filter(|_| is_whole);
                 let number = number.map(|number| claim::scalar(number.to_le_bytes().into()));
+                let number = number.filter(|key| key.rounded || *key.text != *text.as_bytes());
                 [owned(text.as_bytes())].into_iter().chain(number).collect()
             }
             Kind::All(parts) => {

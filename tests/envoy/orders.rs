@@ -1,7 +1,7 @@
 //! `tidegate client` and `tidegate ceiling` against one proxy.
 
 use tidegate::request::digest::{SECRET_VARIABLE, Secret};
-use tidegate_lab::{Connection, Protocol};
+use tidegate_lab::{Connection, Protocol, jwt};
 use tidegate_tests::xds::{Channel, LIVE, Xds};
 use tidegate_tests::*;
 
@@ -108,6 +108,40 @@ async fn a_key_that_looks_like_a_digest_is_never_sent() -> Result<()> {
     api.allows([(by(unranked[0]), 2), (by(unranked[1]), 2), (by(unranked[2]), 0)]).await?;
     assert_eq!([proxy.lines(KEY), proxy.lines("abcdef0000")].concat(), [""; 0]);
     Ok(())
+}
+
+#[tokio::test]
+async fn orders_reach_a_number_that_envoy_rounds() -> Result<()> {
+    let config = json!({"client": {"key": [{"jwt_claim": "id"}], "rate": "1/day", "burst": 2}});
+    let setup = Setup::viewed_by(with_token(Plugin::tidegate(json!({"role": "status"}))))?;
+    let filter = with_token(Plugin::tidegate(config)).name("api").filter();
+    let proxy = setup.chain("api", [jwt::filter("payload"), filter]).start().await?;
+    let api = proxy.limiter("api").await?;
+    api.is_run_by("filter").await?;
+    let token = |id: Value| nobody().with("authorization", jwt::bearer(&json!({"id": id})));
+    let run = async |action: &str, id: u64| api.command(&format!("client {action} URL {id}")).await;
+
+    // The second has sixteen digits, as a digest does.
+    for id in [1_234_567_890_123_456_789, (1 << 53) + 1] {
+        let call = token(id.into());
+        run("block", id).await?;
+        assert_eq!(api.spend(&call).await?, 0, "{id}");
+        run("unblock", id).await?;
+        assert!(api.status().await?.orders.is_empty());
+        assert_eq!(api.spend(&call).await?, 2);
+        let shown = run("show", id).await?;
+        assert_says(&shown, &["which Envoy rounds", "default 0 of 2"]);
+        assert_eq!(shown.matches("Client ").count(), 1, "{shown}");
+        run("reset", id).await?;
+        assert_eq!(api.spend(&call).await?, 2);
+    }
+
+    // An id that comes as a string is exact, and its neighbour is someone else.
+    let id = 2_234_567_890_123_456_789_u64;
+    let [own, neighbour] = [id.to_string(), (id as f64).to_string()].map(|id| token(id.into()));
+    assert_eq!(api.code(&own).await?, 200);
+    run("block", id).await?;
+    api.allows([(own, 0), (neighbour, 2)]).await
 }
 
 #[tokio::test]

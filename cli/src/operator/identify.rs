@@ -1,6 +1,6 @@
 //! From what an operator typed to a digest. The key itself never leaves this process.
 
-use super::{Target, Who};
+use super::{Client, Target, Who};
 use crate::{read_key, secret_in_environment};
 use anyhow::{Context, Result, bail, ensure};
 use tidegate::admit::quota::Table;
@@ -17,11 +17,19 @@ pub struct Named {
     pub show: Command,
     /// The word was taken for a key, and may as well be a digest.
     pub unsure: bool,
+    /// The word was taken for a number, which Envoy rounds to another.
+    pub rounded: bool,
     /// What stands for the client in a block that was given while its digest was unknown.
     pub veil: Option<Digest>,
 }
 
 impl Named {
+    /// Such as `0123456789abcdef of jwt_claim:sub`.
+    pub fn name(&self) -> String {
+        let how = if self.rounded { " (as a number, which Envoy rounds)" } else { "" };
+        format!("{} of {}{how}", Digest(self.show.digest), self.show.source)
+    }
+
     pub fn is_veiled_in(&self, order: &OrderStatus) -> bool {
         is_unsure(order)
             && order.source == self.show.source
@@ -33,7 +41,8 @@ fn is_unsure(order: &OrderStatus) -> bool {
     order.kind == "block" && order.amount > 0.0
 }
 
-pub fn client(target: &Target, who: &Who) -> Result<Named> {
+/// Every client that the word may name, the literal one first. A large number names two.
+pub fn clients(target: &Target, who: &Who) -> Result<Vec<Named>> {
     let text = read_key(&who.key)?;
     let answer = target.listener.run(&target.command("sources"))?;
     let [source, spelling] = choose(answer.sources, who.source.as_deref())?;
@@ -41,50 +50,98 @@ pub fn client(target: &Target, who: &Who) -> Result<Named> {
     let named = {
         let secret = secret.as_ref().ok().copied();
         let show = Command { source: source.clone(), ..target.command("show") };
-        move |digest: Digest, unsure| Named {
+        move |digest: Digest, rounded| Named {
             show: Command { digest: digest.0, ..show.clone() },
-            unsure,
+            unsure: false,
+            rounded,
             veil: secret.map(|secret| secret.veil(digest)),
         }
     };
     // A source with no spelling of its own takes keys as they are, as a query parameter does.
     let keys = Source::new(&with_plain_parts(serde_json::from_str(&spelling)?)).keys_named(&text);
-    let key = keys.first().with_context(|| format!("that is not one client of {source}"));
-    let as_key = key.and_then(|key| Ok(secret?.digest(&key.text)));
+    let mut keys = Vec::from_iter(keys.iter().map(|key| (&key.text, key.rounded)));
+    keys.dedup_by_key(|key| key.0);
+    let as_key = keys
+        .first()
+        .with_context(|| format!("that is not one client of {source}"))
+        .and_then(|_| {
+            let secret = secret?;
+            Ok(Vec::from_iter(
+                keys.iter().map(|(text, rounded)| named(secret.digest(text), *rounded)),
+            ))
+        });
     let as_digest = u64::from_str_radix(&text, 16).ok().filter(|_| text.len() == 16).map(Digest);
     ensure!(
         who.is_key || as_digest != Some(Digest(0)),
         "that digest stands for the requests with no key: set `client.anonymous` or `client.missing`"
     );
     if who.is_digest {
-        return Ok(named(as_digest.context("a digest is 16 hex digits")?, false));
+        return Ok(vec![named(as_digest.context("a digest is 16 hex digits")?, false)]);
     }
     let Some(digest) = as_digest.filter(|it| !who.is_key && it.to_string() == text) else {
-        return Ok(named(as_key?, false));
+        return as_key;
     };
 
     // Some keys look like digests, so the word is sent only if the proxy has itself named it as one.
     let listed = listed_digests(&target.status()?);
-    for reading in as_key.as_ref().ok().into_iter().chain([&digest]) {
-        if listed.contains(&reading.to_string()) {
-            return Ok(named(*reading, false));
-        }
-    }
-    for reading in as_key.as_ref().ok().into_iter().chain([&digest]) {
+    let is_listed = |reading: Digest| Ok(listed.contains(&reading.to_string()));
+    let is_in_table = |reading: Digest| {
         let id = reading.client(fingerprint(&source));
         let ask = Command { digest: Table::set_of(id), ..target.command("neighbours") };
-        if target.listener.run(&ask)?.neighbours.contains(&id) {
-            return Ok(named(*reading, false));
+        Ok(target.listener.run(&ask)?.neighbours.contains(&id))
+    };
+    let of_key = Vec::from_iter(as_key.iter().flatten().map(|it| Digest(it.show.digest)));
+    for is_known in [&is_listed as &dyn Fn(Digest) -> Result<bool>, &is_in_table] {
+        for reading in &of_key {
+            if is_known(*reading)? {
+                return as_key;
+            }
+        }
+        if is_known(digest)? {
+            return Ok(vec![named(digest, false)]);
         }
     }
-    Ok(named(as_key.context(UNSURE)?, true))
+    let mut readings = as_key.context(UNSURE)?;
+    readings[0].unsure = true;
+    Ok(readings)
+}
+
+/// Those of the `readings` that `action` is for. Only requests tell whether an id is a number or a
+/// string, so all are meant unless the proxy has seen the literal one.
+pub fn meant(target: &Target, readings: Vec<Named>, action: &Client) -> Result<Vec<Named>> {
+    if readings.len() == 1 {
+        return Ok(readings);
+    }
+    let status = target.status()?;
+    let mut seen = Vec::new();
+    for Named { show, .. } in &readings {
+        let is_ranked = ranked_digests(&status).contains(&Digest(show.digest).to_string());
+        seen.push(is_ranked || target.listener.run(show)?.client.seen);
+    }
+    let is_blocked = |named: &Named| {
+        let digest = Digest(named.show.digest).to_string();
+        let mut blocks = status.orders.iter().filter(|it| it.kind == "block");
+        blocks.any(|it| it.source == named.show.source && it.digest == digest)
+    };
+    let is_meant = |(index, named): &(usize, Named)| match action {
+        // The block may date from before the client was seen.
+        Client::Unblock(_) if is_blocked(named) => true,
+        _ if seen[0] => *index == 0,
+        Client::Show(_) => seen[*index] || !seen.contains(&true),
+        _ => true,
+    };
+    Ok(readings.into_iter().enumerate().filter(is_meant).map(|(_, named)| named).collect())
+}
+
+fn ranked_digests(status: &LimiterStatus) -> Vec<String> {
+    let longer = [&status.last_hour, &status.last_day].map(|it| [&it.heaviest, &it.most_rejected]);
+    let rankings = longer.into_iter().flatten().chain([&status.heaviest, &status.most_rejected]);
+    rankings.flatten().map(|it| it.digest.clone()).collect()
 }
 
 fn listed_digests(status: &LimiterStatus) -> Vec<String> {
-    let longer = [&status.last_hour, &status.last_day].map(|it| [&it.heaviest, &it.most_rejected]);
-    let rankings = longer.into_iter().flatten().chain([&status.heaviest, &status.most_rejected]);
-    let ordered = status.orders.iter().filter(|it| !is_unsure(it)).map(|it| &it.digest);
-    rankings.flatten().map(|it| &it.digest).chain(ordered).cloned().collect()
+    let ordered = status.orders.iter().filter(|it| !is_unsure(it)).map(|it| it.digest.clone());
+    ranked_digests(status).into_iter().chain(ordered).collect()
 }
 
 fn with_plain_parts(mut source: KeySource) -> KeySource {

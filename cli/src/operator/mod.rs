@@ -7,10 +7,10 @@ use crate::listener::{Listener, POLL};
 use crate::words::{count, duration, number, printable};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
+use identify::Named;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 use tidegate::config::Rate;
-use tidegate::request::digest::Digest;
 use tidegate::runtime::operator::Command;
 use tidegate::runtime::status::LimiterStatus;
 
@@ -191,21 +191,34 @@ pub fn client(mut client: Client) -> Result<String> {
     };
     ensure!(who.rest.is_empty(), "give one key, in quotes if it has spaces");
     let target = Target::find(&who.place)?;
-    let named = identify::client(&target, who)?;
-    ensure!(!named.unsure || action == "block", identify::UNSURE);
-    let amount = if named.unsure { 1.0 } else { amount };
-    let (action, limit) = (action.into(), limit.unwrap_or_default());
-    let command = Command { action, limit, amount, lasts, ..named.show.clone() };
+    let readings = identify::clients(&target, who)?;
+    ensure!(readings.iter().all(|it| !it.unsure) || action == "block", identify::UNSURE);
+    let (action, limit) = (action.to_owned(), limit.unwrap_or_default());
+    let mut said = Vec::new();
+    for named in identify::meant(&target, readings, &client)? {
+        let amount = if named.unsure { 1.0 } else { amount };
+        let (action, limit) = (action.clone(), limit.clone());
+        let command = Command { action, limit, amount, lasts, ..named.show.clone() };
+        said.push(carry_out(&target, &client, &named, command)?);
+    }
+    match client {
+        Client::Show(_) => Ok(said.join("\n\n")),
+        _ => target.reach(&said.join(" ")),
+    }
+}
+
+/// Runs the command for one client, and says what came of it.
+fn carry_out(target: &Target, client: &Client, named: &Named, command: Command) -> Result<String> {
     let report = target.listener.run(&command)?.client;
-    if let (Client::Unblock(_), Some(veil)) = (&client, named.veil)
+    if let (Client::Unblock(_), Some(veil)) = (client, named.veil)
         && target.status()?.orders.iter().any(|order| named.is_veiled_in(order))
     {
         target.listener.run(&Command { digest: veil.0, ..command.clone() })?;
     }
-    let name = format!("client {} of {}", Digest(command.digest), command.source);
-    let span = duration(lasts);
+    let name = format!("client {}", named.name());
+    let span = duration(command.lasts);
     let mut done = match client {
-        Client::Show(_) => return show::client(&target, &named, report),
+        Client::Show(_) => return show::client(target, named, report),
         Client::Reset { .. } => format!("Reset {name}."),
         Client::Block { .. } => format!("Blocked {name} for {span}."),
         Client::Unblock(_) if report.blocked_by_config => {
@@ -213,7 +226,7 @@ pub fn client(mut client: Client) -> Result<String> {
         }
         Client::Unblock(_) => format!("Unblocked {name}."),
         Client::Grant { .. } => {
-            format!("Granted {name} {} for {span}.", count(amount as u64, "token"))
+            format!("Granted {name} {} for {span}.", count(command.amount as u64, "token"))
         }
     };
     if !report.seen {
@@ -222,7 +235,7 @@ pub fn client(mut client: Client) -> Result<String> {
     if named.unsure {
         done += " What you gave may be a key or a digest, so this holds for both.";
     }
-    target.reach(&done)
+    Ok(done)
 }
 
 pub fn ceiling(Ceiling { place, rate, span }: Ceiling) -> Result<String> {

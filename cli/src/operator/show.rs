@@ -20,7 +20,7 @@ pub fn client(target: &Target, named: &Named, mut report: ClientReport) -> Resul
     }
     let digest = Digest(command.digest).to_string();
     let is_own = |source: &str, own: &str| source == command.source && own == digest;
-    let mut lines = vec![format!("Client {digest} of {}", command.source), terms(&report)];
+    let mut lines = vec![format!("Client {}", named.name()), terms(&report)];
     if report.blocked_by_config {
         lines.push("Blocked by the config.".into());
     }

@@ -288,6 +288,10 @@ fn spelling(source: &KeySource) -> String {
                 prefixes => format!(r#","nat64_prefix":["{prefixes}"]"#),
             }
         ),
+        // Envoy hands over the numbers in both as doubles.
+        _ if source.jwt_claim.is_some() || source.metadata.is_some() => {
+            r#"{"jwt_claim":"n"}"#.into()
+        }
         _ if source.path.is_some() => r#"{"path":"/**"}"#.into(),
         _ => {
             format!(r#"{{"all":[{}]}}"#, Vec::from_iter(source.all.iter().map(spelling)).join(","))
