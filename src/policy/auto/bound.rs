@@ -57,13 +57,15 @@ impl Bound {
     /// False once it has let its endpoints go.
     pub fn step(&mut self, history: &mut History, seen: &Observation) -> bool {
         let (now, waiting) = (seen.now, seen.waiting.get(self.index).copied().unwrap_or(0));
-        let in_flight = requests(history.load(self.index, |it| it.in_flight));
-        let has_refused =
-            in_flight > Requests::ZERO && seen.seen.totals.counts.refused_by_bound > Requests::ZERO;
+        let in_flight = history.load(self.index, |it| it.in_flight);
+        let places = requests(in_flight - self.estimate.vitals.overdue);
+        // Refusals are counted for all bounds together.
+        let is_full = self.limit.as_ref().is_some_and(|limit| places > limit.in_force / 2.0);
+        let has_refused = is_full && seen.seen.totals.counts.refused_by_bound > Requests::ZERO;
         self.backlog.observe(waiting, has_refused, seen.elapsed, now);
         let stays = now < self.due || self.review(history, seen);
         if let Some(limit) = &mut self.limit {
-            limit.probe(in_flight, self.estimate.vitals.admitted, now);
+            limit.probe(places, self.estimate.vitals.admitted, now);
         }
         stays
     }
@@ -77,8 +79,10 @@ impl Bound {
         }
         self.decide(history, seen);
         // The more there is to read again, the less often, which bounds what the policy costs.
-        self.due =
-            now + (self.estimate.vitals.width / 2.0).max(JITTER * self.estimate.unfinished as f64);
+        self.due = now
+            + (self.estimate.vitals.width / 2.0)
+                .min(BURST)
+                .max(JITTER * self.estimate.unfinished as f64);
 
         let lull = (self.estimate.vitals.latency * 3.0).max(YOUTH.0);
         self.limit.take_if(|_| now - self.backlog.last.max(self.suspected) > IDLE + lull);
@@ -164,7 +168,7 @@ impl Bound {
         let (max_wait, max_waiting) = match (refuses, diverts) {
             (true, false) => (in_time, in_time_for.min(LONG_WAIT.0)),
             (true, true) => (LONG_WAIT.1, LONG_WAIT.0),
-            (false, _) => (LONG_WAIT.1 + turn * LONG_WAIT.2, LONG_WAIT.0),
+            (false, _) => ((LONG_WAIT.1 + turn * LONG_WAIT.2).min(SLOWEST), LONG_WAIT.0),
         };
         Some(limits::Bound { limit, turn, in_time, max_wait, max_waiting, refuses: refuses.into() })
     }

@@ -52,6 +52,8 @@ pub struct Bypass {
     best_p95: Option<Seconds>,
     troubled_until: Seconds,
     before: Option<Before>,
+    /// The rate that the last cut began from.
+    last_cut: TokenRate,
     pub backoff: Backoff,
 }
 
@@ -75,7 +77,10 @@ impl Bypass {
             self.trouble(adapt, seen).filter(|_| now >= self.backoff.until)?;
         let before = *self.before.get_or_insert(Before { rate, admitted, reading, at: now });
         let load_left = admitted / before.admitted;
-        if load_left < CUT * CUT && !has_helped(before.reading, reading, load_left) {
+        let is_at_floor = now > before.at && rate >= self.last_cut;
+        self.last_cut = rate;
+        if (load_left < CUT * CUT || is_at_floor) && !has_helped(before.reading, reading, load_left)
+        {
             self.troubled_until = now;
             self.backoff.lengthen(now - before.at, now);
             return Some((

@@ -37,15 +37,13 @@ impl Estimate {
         let load = self.load(|_| true);
         // Other proxies can explain any lateness at first, and a step is told from a rise only by answers.
         let is_late = self.vitals.latency - self.mix > LATE_AMONG;
+        let counts = |it: &Hypothesis| f64::from(is_late || it.sharing != Sharing::QueueAmong);
         let queues = |it: &Hypothesis| {
-            f64::from(
-                (is_late || it.sharing != Sharing::QueueAmong)
-                    && load > it.workers * (1.0 + 2.0 * BLUR.0) + BLUR.1
-                    && self.delay(it, load) > TROUBLE,
-            )
+            let is_over = load > it.workers * (1.0 + 2.0 * BLUR.0) + BLUR.1;
+            counts(it) * f64::from(is_over && self.delay(it, load) > TROUBLE)
         };
         let failing = self.failures.under(load * self.vitals.places / (1.0 + MANY_FAILURES));
-        (self.times.mean(&queues), failing)
+        (self.times.mean(&queues) / self.times.mean(&counts).max(MISTAKEN), failing)
     }
 
     /// The probability that the upstream has no use for twice this limit.

@@ -14,6 +14,8 @@ pub struct Client {
     pub seen: Seconds,
     /// When it last counted towards what is typical of everyone.
     counted: Seconds,
+    /// How many had counted when it was last compared with them.
+    compared: u32,
 }
 
 impl Client {
@@ -26,15 +28,16 @@ impl Client {
         if differs { (2.0 * self.cost.mean).exp() } else { 1.0 }
     }
 
-    /// It is compared with others' latest requests, which met the same queue.
+    /// It is compared with others' latest requests, which met the same queue. It is compared only once
+    /// with each, or a change for everyone would seem to be its own while others are few.
     pub fn learn(&mut self, sample: &Sample, time: Seconds, series: &mut Series) {
         let (own, typical) = (time.0.ln() / 2.0, series.typical);
-        let mut reach = f64::INFINITY;
-        if typical.variance > 0.0 {
+        let usual = series.usual().filter(|_| typical.variance > 0.0);
+        let reach = usual.map_or(f64::INFINITY, |it| (SURE * it.spread).max(2.0 * SPREAD.0));
+        if self.compared != series.counted {
             let stray = own - typical.mean - self.cost.mean;
             self.scatter.add(stray * stray * f64::from(self.cost.variance > 0.0), ATYPICAL.0);
             self.cost.add(own - typical.mean, ATYPICAL.0);
-            reach = series.usual().map_or(reach, |it| (SURE * it.spread).max(2.0 * SPREAD.0));
         }
         if self.factor(series) == 1.0
             && sample.end() - self.counted > UNNOTICED
@@ -42,7 +45,9 @@ impl Client {
         {
             (self.counted, series.last_client) = (sample.end(), sample.client);
             series.typical.add(own.min(typical.mean + reach).max(typical.mean - reach), ATYPICAL.2);
+            series.counted = series.counted.wrapping_add(1);
         }
+        self.compared = series.counted;
     }
 
     /// Whether it keeps failing while others do not.

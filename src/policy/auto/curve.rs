@@ -119,10 +119,9 @@ impl Curve {
 
     pub fn pass(&mut self, time: Seconds, among: f32) {
         let chance = |rate: f64, most: f64| (time.0 * rate).min(most) as f32;
-        let spread = |variance: f64| chance(variance / STEP / STEP / 2.0, 0.05);
         self.shift(
             (chance(JUMPS.0, 0.1), chance(JUMPS.1, 0.1)),
-            (spread(DRIFT.0), spread(DRIFT.1)),
+            (chance(DRIFT.0.0, DRIFT.0.1), chance(DRIFT.1.0, DRIFT.1.1)),
             among,
         );
     }

@@ -244,8 +244,9 @@ impl History {
                 if it.fate == Fate::Open || staleness(it) < mean {
                     return true;
                 }
-                let stays =
-                    turns.entry(it.series()).or_insert(it.sample.start.0.to_bits() & 1 == 0);
+                let stays = turns
+                    .entry(it.series())
+                    .or_insert((it.sample.start + now).0.to_bits().count_ones() & 1 == 0);
                 (*stays, it.sample.weight) = (!*stays, it.sample.weight.saturating_mul(2));
                 *stays && now - it.sample.end() < MEMORY.0 * 2.0
             });

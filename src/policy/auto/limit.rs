@@ -68,8 +68,12 @@ impl Limit {
         seen: &Observation,
     ) {
         let calm = history.load(bound, |it| it.load()) * estimate.vitals.places;
-        // Until it has helped it may be a mistake, and one step must be able to undo that.
-        let before = if self.has_helped { 0.0 } else { self.trial.peak / (CUT * CUT) };
+        // Until it has helped it may be a mistake, and one step must be able to undo it once that seems so.
+        let before = if self.has_helped || estimate.trouble().0 > SHOWN.1 {
+            0.0
+        } else {
+            self.trial.peak / (CUT * CUT)
+        };
         self.best = estimate.best_limit(self.best.max(requests(calm.max(before))));
         let weight = if self.is_shown { (estimate.vitals.width / IDLE).min(1.0) } else { 1.0 };
         self.lately += (self.best - self.lately) * weight;
@@ -80,8 +84,8 @@ impl Limit {
         self.checked = estimate.with_checks(self.best * (1.0 + drift), seen.wall_clock);
 
         let gain = self.trial.gain(bound, estimate, self.best, history);
-        let is_overdue = gain < GAIN.1 && waited > TRIAL.0 + estimate.vitals.latency * TRIAL.1;
-        if gain > GAIN.0 {
+        let is_overdue = waited > (TRIAL.0 + estimate.vitals.latency * TRIAL.1) * gain.max(1.0);
+        if gain > GAIN {
             (self.has_helped, self.trial) = (true, Trial::new(seen.now, seen.now));
             estimate.is_one_resource = true;
         } else if is_overdue && self.has_helped {
@@ -91,6 +95,7 @@ impl Limit {
             self.trial = Trial::new(seen.now, seen.now);
         }
         let needed = if self.is_shown { SHOWN.1 } else { SHOWN.0 };
-        self.is_shown = self.has_helped && estimate.is_near_knee(self.best) > needed;
+        let is_dead = estimate.vitals.expired > SHOWN.0;
+        self.is_shown = self.has_helped && (is_dead || estimate.is_near_knee(self.best) > needed);
     }
 }

@@ -8,7 +8,7 @@ use super::series::Series;
 use super::tuning::*;
 use crate::measure::flights::MAX_BOUNDS;
 use crate::measure::samples::Span;
-use crate::units::{Seconds, requests};
+use crate::units::Seconds;
 
 /// The log odds, from one slice, that these requests fare as the bound's do. `apart` is the odds
 /// that they are late for a reason of their own.
@@ -18,11 +18,16 @@ fn kinship(slice: &Slice, began: &[&Timing], reads_failures: bool, apart: f64) -
         f64::from(likelihood.at((expected - reading.value) as f32))
     };
     let odds = |reading: &Reading, kin: f64| {
-        // Not the one that the curve mostly rests on, nor one that may be the cause.
         let apart = weigh(reading, (reading.value.max(0.0), 0.0)) * apart;
         (kin / weigh(reading, (0.0, 0.0)).max(apart)).ln()
     };
-    let by_time = reading::of_times(began).map_or(0.0, |it| {
+    // A usual time that is a little off would give the same false evidence in every slice.
+    let tells = |it: &Reading| {
+        let expected: f64 =
+            slice.forecasts.iter().map(|(share, kin)| share * kin.expect(it).0).sum();
+        expected > TELLING.0 || it.value > TELLING.1
+    };
+    let by_time = reading::of_times(began).filter(tells).map_or(0.0, |it| {
         odds(
             &it,
             slice.forecasts.iter().map(|(share, kin)| share * weigh(&it, kin.expect(&it))).sum(),
@@ -63,7 +68,7 @@ pub fn review(
     let span = estimate.slices.last().map_or(Seconds::ZERO, |it| it.span.end - estimate.oldest());
     let does_more = |id: &SeriesId, series: &Series| {
         let work = sum(&lately, &|it| it.work().0 * f64::from(it.series() == *id));
-        series.growth(requests(work / span.max(BURST).0), 1.0) > 1.0
+        work / span.max(BURST).0 > series.load().0 * f64::from(series.is_mature) * SURGE + 1.0
     };
     let is_crowding = limit.is_some()
         && history.series.iter().any(|(id, it)| it.bound == Some(bound) && does_more(id, it));
@@ -79,6 +84,7 @@ pub fn review(
             continue;
         }
         let own = select(&lately, &|it| it.series() == *id);
+        // Not the one that the curve mostly rests on, nor one that may be the cause.
         let apart = if is_member && (own.len() * 2 > covered || does_more(id, series)) {
             0.0
         } else {
@@ -89,7 +95,7 @@ pub fn review(
             false => kinship_of_young(slice, &began_in(&own, &slice.span)),
         };
         let odds: f64 = estimate.slices.iter().filter(|_| !own.is_empty()).map(odds).sum();
-        let has_grown = id.1 == Span::Answer && series.growth(series.in_flight, 1.0) > 1.0;
+        let has_grown = id.1 == Span::Answer && series.growth(1.0) > 1.0;
         let is_suspect = match limit {
             Some(true) => series.alarm() > 1.0 && odds > 1.0,
             _ => series.alarm() > 1.0 || has_grown && is_squeezed,

@@ -119,6 +119,8 @@ pub struct Series {
     pub quick: Recent,
     /// The logarithm of that, with each client counted only a few times a second so that none sets it.
     pub typical: Recent,
+    /// How many have counted towards that, and who did last.
+    pub counted: u32,
     pub last_client: u32,
     /// Requests in a row that failed, and that were given up.
     pub failure_streak: u32,
@@ -180,21 +182,19 @@ impl Series {
         requests(self.sums.load / self.sums.span.max(YOUTH.0))
     }
 
-    /// How a load compares with the most that chance would add to so many times the calm one.
-    pub fn growth(&self, load: Requests, factor: f64) -> f64 {
+    /// How its load compares with the most that chance would add to so many times the calm one.
+    pub fn growth(&self, factor: f64) -> f64 {
         let calm = self.load().0 * f64::from(self.is_mature);
-        load.0 / (calm * factor + SURE * calm.sqrt() + factor)
+        self.in_flight.0 / (calm * factor + SURE * calm.sqrt() + factor)
     }
 
     /// Above one, it is further from its usual than chance explains.
     pub fn alarm(&self) -> f64 {
         match self.is_mature {
             // Slow requests take long to show a queue.
-            true if self.time() > UNNOTICED => {
-                self.late.level.max(self.growth(self.in_flight, SURGE))
-            }
+            true if self.time() > UNNOTICED => self.late.level.max(self.growth(SURGE)),
             // Quick answers hide late ones that are slow to come.
-            true => self.late.level.max(self.growth(self.in_flight, SURGE * SURGE)),
+            true => self.late.level.max(self.growth(SURGE * SURGE)),
             // The quickest come back first, so at a start all that follow seem late.
             false => self.late.level / 2.0,
         }

@@ -13,6 +13,8 @@ pub const TROUBLE: Seconds = seconds(0.04);
 pub const UNNOTICED: Seconds = seconds(0.25);
 /// A client that gives up this long after an answer was overdue has met a failure.
 pub const PATIENCE: Seconds = seconds(0.15);
+/// The policy goes at the pace of the requests, but no request counts as slower than this.
+pub const SLOWEST: Seconds = seconds(20.0);
 /// The standard errors by which a difference is believed, and by which it is likely.
 pub const SURE: f64 = 2.8;
 pub const LIKELY: f64 = 2.0;
@@ -96,8 +98,8 @@ pub const INNOCENCE: f32 = 0.3;
 pub const JUMPS: (f64, f64) = (0.05, 0.06);
 /// As shares of those: that both jump at once, that a slowdown ends, and that another follows it.
 pub const JUMP_ODDS: (f32, f32, f32) = (0.02, 0.5, 0.05);
-/// The variance that their logarithms gain in a second.
-pub const DRIFT: (f64, f64) = (0.004, 0.001);
+/// For each, the chance of a step up, or down: in a second, and at most between two readings.
+pub const DRIFT: ((f64, f64), (f64, f64)) = ((0.3, 0.05), (0.6, 0.02));
 /// The odds that other proxies share the workers, and the odds on top while this one has fewer than
 /// so many requests in flight in calm. With more, its own load tells the whole well enough.
 pub const AMONG: (f64, f64, f64) = (0.3, 20.0, 1.5);
@@ -119,6 +121,8 @@ pub const MISTAKEN: f64 = 0.05;
 pub const KINSHIP: (f64, f64, f64) = (-4.0, -2.0, 2.5);
 /// To leave a smaller bound for it: one that only watches, and one with a limit.
 pub const MERGE: (f64, f64) = (0.5, 4.0);
+/// A slice tells nothing of that unless the lateness expected, or else that seen, is this much in the logarithm.
+pub const TELLING: (f64, f64) = (0.25, 0.5);
 /// When this share of the load joins or leaves, the workers are as likely as not to be others.
 pub const REGROUPED: f64 = 0.5;
 /// The odds that an endpoint is late for a reason of its own.
@@ -152,8 +156,8 @@ pub const TRIAL: (Seconds, f64) = (seconds(4.0), 4.0);
 pub const DRIFT_UP: (Seconds, f64) = (seconds(0.5), 0.25);
 /// If none has been let in for this long, there is a place for this long.
 pub const PROBES: (Seconds, Seconds) = (seconds(0.3), seconds(0.04));
-/// Requests fare better from this many standard errors, and no better under this many.
-pub const GAIN: (f64, f64) = (2.4, 1.0);
+/// Requests fare better from this many standard errors. Fewer, but over one, only lengthen the trial.
+pub const GAIN: f64 = 2.4;
 /// Among proxies a limit wanders by this much for reasons of theirs.
 pub const WANDER: Requests = requests(3.0);
 /// A cut leaves at most this share of the load, so that its effect stands out.

@@ -16,6 +16,8 @@ pub struct Vitals {
     /// When a request was last let in, and for how long none has ended.
     pub admitted: Seconds,
     pub silence: Seconds,
+    /// Those in flight that are overdue, and so hold no place.
+    pub overdue: f64,
     /// Of a slice.
     pub width: Seconds,
 }
@@ -29,11 +31,17 @@ impl Default for Vitals {
             places: 1.0,
             expired: 0.0,
             failed: 0.0,
+            overdue: 0.0,
             admitted: Seconds::ZERO,
             silence: Seconds::ZERO,
             width,
         }
     }
+}
+
+/// One request that hangs, or an old stream, must not set the pace of everything.
+fn bounded(timing: &Timing, time: Seconds) -> Seconds {
+    time.min(timing.sample.held * 2.0).min(SLOWEST)
 }
 
 impl Vitals {
@@ -44,7 +52,8 @@ impl Vitals {
     /// `own` are in the order that they ended.
     pub fn measure(&mut self, own: &[&Timing], now: Seconds) {
         let open = select(own, &|it| it.fate == Fate::Open);
-        let age = seconds(sum(&open, &|it| it.sample.held.0) / (sum(&open, &|_| 1.0) + 1.0));
+        let age =
+            seconds(sum(&open, &|it| bounded(it, it.sample.held).0) / (sum(&open, &|_| 1.0) + 1.0));
         let may_have_recovered = self.is_stalled() && age * 4.0 < self.latency;
         let mut ended: Vec<&Timing> = Vec::new();
         for it in own.iter().rev().filter(|it| it.fate != Fate::Open) {
@@ -67,15 +76,17 @@ impl Vitals {
         let works = |power| {
             [&ended, &open].map(|all| sum(all, &|it| it.work().0.powi(power))).iter().sum::<f64>()
         };
-        let latency = seconds(mean(&|it| it.sample.latency.0));
+        let latency = seconds(mean(&|it| bounded(it, it.sample.latency).0));
         let gap = (now - oldest.sample.end()) / count;
         *self = Self {
             latency,
             long: seconds(works(2) / works(1)),
-            places: ((mean(&|it| it.sample.held.0) + 1e-9) / (mean(&|it| it.stay().0) + 1e-9))
+            places: ((mean(&|it| it.sample.held.0) + 1e-9)
+                / (mean(&|it| it.stay().min(it.sample.held * 2.0).0) + 1e-9))
                 .clamp(1e-3, 1e3),
             expired: mean(&|it| f64::from(it.fate == Fate::Expired)),
             failed: mean(&|it| f64::from(it.fate == Fate::Failed)),
+            overdue: sum(&open, &|it| f64::from(it.sample.held < it.sample.latency)),
             admitted: own.iter().map(|it| it.sample.start).fold(Seconds::ZERO, Seconds::max),
             silence: now - newest.sample.end(),
             width: (latency.max(age * CUT) * SLICE.1)

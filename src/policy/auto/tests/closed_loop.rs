@@ -70,6 +70,14 @@ impl Loop {
         self.in_flight.push(sample);
     }
 
+    /// It gave up its place when it was overdue.
+    pub fn end_hung_request(&mut self, age: f64) {
+        let mut sample = Sample::new(Span::Answer, Ending::Served);
+        (sample.start, sample.latency) = (seconds(self.now - age), seconds(age));
+        (sample.endpoint, sample.held) = (POOL, seconds(1.0));
+        self.in_flight.push(sample);
+    }
+
     fn admit(&mut self) {
         while self.waiting > 0 {
             let (load, bound) = (f64::from(self.working(POOL) + 1), self.bound(POOL));

@@ -5,6 +5,7 @@ mod evidence;
 
 use super::*;
 use crate::measure::samples::{Census, Ending};
+use crate::measure::upstream_stats::Reading;
 use crate::testing::{for_all, test};
 use crate::units::{Requests, requests, seconds};
 use closed_loop::{CACHE, Loop, POOL};
@@ -86,6 +87,35 @@ fn a_new_leader_carries_on_with_the_bound() {
         it.run(1000.0, 1.0);
         assert!(it.working(POOL) < 20 && it.bound(CACHE).is_none());
     });
+}
+
+#[test]
+fn one_answer_that_takes_minutes_does_not_move_the_bound() {
+    each_seed(|mut it| {
+        it.run(1000.0, 4.0);
+        it.end_hung_request(600.0);
+        for _ in 0..20 {
+            it.run(1000.0, 0.05);
+            let bound = it.bound(POOL).unwrap();
+            assert!(bound.limit > requests(6.0) && bound.turn < seconds(0.2), "{bound:?}");
+        }
+    });
+}
+
+#[test]
+fn a_cut_for_others_errors_is_undone_once_the_ceiling_can_go_no_lower() {
+    let config = Config::parse(b"{}").unwrap();
+    let (mut bypass, mut rate) = (bypass::Bypass::default(), TokenRate::INFINITY);
+    let stats = Reading { completed: 100, failed: 20, span: seconds(0.5), ..Reading::default() };
+    let mut rates = Vec::new();
+    for step in 0..30 {
+        let now = seconds(1000.0 + 0.5 * f64::from(step));
+        let seen = Observation { now, stats: Some(stats), ..Observation::default() };
+        let moved = bypass.step(&config.adapt, rate, TokenRate::ZERO, &seen);
+        rate = moved.map_or(rate, |(rate, _)| rate.max(TokenRate::new(1.0)));
+        rates.push(rate.0);
+    }
+    assert!(rates.contains(&1.0) && rates.last() == Some(&f64::INFINITY), "{rates:?}");
 }
 
 #[test]

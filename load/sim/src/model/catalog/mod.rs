@@ -5,6 +5,7 @@ mod healthy;
 mod mixed;
 mod postgres;
 mod services;
+mod shapes;
 mod standard;
 mod variants;
 mod world;

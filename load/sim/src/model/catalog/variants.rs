@@ -5,11 +5,12 @@ use super::services::{
     DISTURBED, DURATION, call, catalog, completions, group, heavy, orders, quiet, reports, service,
     shop,
 };
+use super::shapes::shapes;
 use crate::model::{Call, Curve, Order, Phase, Pool, Role, Scenario, Target, Time};
 
 pub fn variants() -> Vec<Scenario> {
     let healthy = ordinary_days().into_iter().map(|it| it.aiming(Target::Healthy));
-    healthy.chain(overloads()).collect()
+    healthy.chain(overloads()).chain(shapes()).collect()
 }
 
 fn ordered(order: Order, pool: Pool) -> [Pool; 1] {
@@ -133,6 +134,17 @@ fn overloads() -> Vec<Scenario> {
             "the pool slows eightfold over 10 s",
             [Pool { drift: Curve::ramp(1.0, 8.0, &(10.0..20.0)), ..Pool::of(8) }],
         ),
+        service(
+            "one-caller",
+            "one client is all the traffic; the pool slows fivefold",
+            [slowing(8, 5.0)],
+        )
+        .plus(heavy(1, (200.0, 200.0), [orders()])),
+        service("two-callers", "the same, from two clients", [slowing(8, 5.0)]).plus(heavy(
+            2,
+            (100.0, 100.0),
+            [orders()],
+        )),
         api(
             "few-and-slow",
             "500 ms requests on 8 workers; 3 clients go to 8/s",

@@ -23,7 +23,7 @@ use tidegate_lab::{Envoy, Upstream};
 
 #[derive(clap::Args)]
 pub struct Selection {
-    /// Scenario names, world-N, or groups: postgres, mixed, healthy, standard, further, all
+    /// Scenario names, world-N, or groups: postgres, mixed, healthy, standard, further, variants, all
     #[arg(long, value_delimiter = ',', value_parser = catalog::select, default_value = "postgres,mixed,healthy,standard")]
     scenario: Vec<Vec<Scenario>>,
     /// [default: those that suit each scenario]
