@@ -84,12 +84,14 @@ impl Limit {
         self.checked = estimate.with_checks(self.best * (1.0 + drift), seen.wall_clock);
 
         let gain = self.trial.gain(bound, estimate, self.best, history);
-        let is_overdue = waited > (TRIAL.0 + estimate.vitals.latency * TRIAL.1) * gain.max(1.0);
+        let patience = (TRIAL.0 + estimate.vitals.latency * TRIAL.1) * gain.max(1.0);
+        let is_overdue = waited > patience;
         if gain > GAIN {
             (self.has_helped, self.trial) = (true, Trial::new(seen.now, seen.now));
             estimate.is_one_resource = true;
         } else if is_overdue && self.has_helped {
-            self.is_futile = self.best + WANDER < self.trial.highest / 2.0;
+            let has_halved = self.best + WANDER < self.trial.highest / 2.0;
+            self.is_futile = has_halved && seen.now - self.trial.high.end > patience;
         } else if is_overdue {
             estimate.rule_out(self.trial.peak);
             self.trial = Trial::new(seen.now, seen.now);

@@ -18,7 +18,7 @@ pub struct Trial {
     pub highest: Requests,
     /// The highest load, and when the load was last near that.
     pub peak: f64,
-    high: Range<Seconds>,
+    pub high: Range<Seconds>,
 }
 
 impl Trial {

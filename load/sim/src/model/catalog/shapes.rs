@@ -2,7 +2,7 @@
 
 use super::mixed::slowing;
 use super::services::{DISTURBED, call, group, heavy, orders, quiet, reports, service, shop};
-use crate::model::{Arrivals, Call, Curve, Group, Pool, Role, Scenario, Time};
+use crate::model::{Arrivals, Call, Curve, Group, Phase, Pool, Role, Scenario, Time};
 
 pub fn shapes() -> Vec<Scenario> {
     let graphql = |mean| [Call::new("/graphql", Time { mean, sigma: 0.5 }).on(0)];
@@ -17,7 +17,11 @@ pub fn shapes() -> Vec<Scenario> {
             .on(0)
     });
     let pages: Vec<_> = pages.collect();
+    let phase = |start, workers| Phase { start, ..Phase::healthy(workers) };
+    let phases = vec![phase(0.0, 60), phase(10.0, 24), phase(20.0, 6), phase(30.0, 60)];
     vec![
+        slowed("deepens", "60 workers drop to 24, and later to 6", 60, 0.02, 1500.0)
+            .edit(|it| it.pools[0].phases = phases),
         slowed(
             "quick-service",
             "2,000/s at 2 ms on 8 workers, which slow fourfold",
