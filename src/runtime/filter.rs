@@ -97,9 +97,11 @@ impl Filter {
         let mut woken = Vec::new();
         self.busy = self.limiter.tick(&mut woken, now)
             || now - self.member.last_request() < HEARTBEAT * 2.0;
+        // Sparse traffic wakes a gate more often than a heartbeat is due, and must not put that off.
         let heartbeat = now - self.last_heartbeat >= HEARTBEAT - tick::BUSY
-            || self.last_heartbeat == Seconds::ZERO;
-        if heartbeat || !woken.is_empty() {
+            || self.last_heartbeat == Seconds::ZERO
+            || !woken.is_empty();
+        if heartbeat {
             self.last_heartbeat = now;
             let is_idle = !self.busy && woken.is_empty() && !self.controller.holds_lease();
             self.dormant = is_idle && self.member.rest(now);

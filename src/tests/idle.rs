@@ -43,3 +43,22 @@ fn a_resting_controller_sees_new_traffic_within_its_tick() {
         assert_eq!(proxy.host.sum(".in_flight"), 1, "at step {step}");
     }
 }
+
+#[test]
+fn a_root_with_sparse_traffic_takes_over_while_the_others_rest() {
+    let mut proxy = Proxy::new(4, json!({"client": {"rate": 100}}));
+    let trickle = |proxy: &Proxy, worker| {
+        for _ in 0..40 {
+            assert!(proxy.admits_on(worker, ANN));
+            proxy.run(0.1);
+        }
+    };
+    proxy.run(1.0);
+    trickle(&proxy, 3);
+    // The first to tick took the lease.
+    let (leader, now) = (proxy.roots.remove(0), proxy.time());
+    leader.filter.borrow_mut().close(now);
+    trickle(&proxy, 2);
+    let controller = proxy.status().controller;
+    assert!(controller.run_by == "filter" && controller.age < 0.5, "{controller:?}");
+}
