@@ -90,8 +90,11 @@ impl Bound {
             series.is_held = self.limit.is_some();
         }
         let is_futile = self.limit.as_ref().is_some_and(|limit| limit.is_futile);
-        let stays =
-            self.members > 0 && !is_futile && (self.limit.is_some() || now - self.suspected < lull);
+        // Slow requests have yet to tell, however quick the others are.
+        let watch = lull.max(self.estimate.vitals.long.min(SLOWEST) * 3.0);
+        let stays = self.members > 0
+            && !is_futile
+            && (self.limit.is_some() || now - self.suspected < watch);
         if !stays {
             let believed = if is_futile { Forecast::default() } else { self.estimate.forecast() };
             members::release(self.index, believed, now - lull, history);
