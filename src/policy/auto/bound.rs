@@ -65,7 +65,7 @@ impl Bound {
         self.backlog.observe(waiting, has_refused, seen.elapsed, now);
         let stays = now < self.due || self.review(history, seen);
         if let Some(limit) = &mut self.limit {
-            limit.probe(places, self.estimate.vitals.admitted, now);
+            limit.probe(places, &self.estimate.vitals, now);
         }
         stays
     }

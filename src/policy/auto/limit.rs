@@ -5,6 +5,7 @@ use super::estimate::Estimate;
 use super::history::History;
 use super::trial::Trial;
 use super::tuning::*;
+use super::vitals::Vitals;
 use crate::policy::Observation;
 use crate::units::{Requests, Seconds, requests};
 
@@ -47,11 +48,11 @@ impl Limit {
     }
 
     /// While slow requests drain after a cut, none is let in and nothing would show the cut to be a
-    /// mistake. So there is a place now and then.
-    pub fn probe(&mut self, in_flight: Requests, admitted: Seconds, now: Seconds) {
-        if !self.is_shown
+    /// mistake, or a stall to have ended. So there is a place now and then.
+    pub fn probe(&mut self, in_flight: Requests, vitals: &Vitals, now: Seconds) {
+        if (!self.is_shown || vitals.is_stalled())
             && in_flight > self.checked * 2.0 + requests(1.0)
-            && now - admitted.max(self.probed) > PROBES.0
+            && now - vitals.admitted.max(self.probed) > PROBES.0
         {
             self.probed = now + PROBES.1;
         }
