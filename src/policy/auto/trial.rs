@@ -1,7 +1,7 @@
 //! Whether less in flight has helped: requests at a low load, beside the last at a high one.
 //!
-//! That takes nothing from the model. So no mistake in it can get a request refused, or keep
-//! requests waiting to no purpose.
+//! The comparison takes nothing from the model, so it is a check on the model's mistakes. A stall, or
+//! more requests than can wait, stands in for it.
 
 use super::estimate::{Estimate, Slice};
 use super::history::{History, Timing, began_in};
